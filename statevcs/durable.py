@@ -1,0 +1,175 @@
+"""Writes that survive a crash or a power cut. Whatever must last goes through here."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import functools
+import os
+import sys
+from collections.abc import Collection, Iterable
+from typing import Any
+
+# Past this many files, one sync of the filesystem is cheaper than one for each.
+_SYNC_EACH_LIMIT = 64
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+
+
+@functools.cache
+def _libc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _call(name: str, *args: object) -> bool:
+    """Calls a libc function. False means that this system or filesystem doesn't have it."""
+    import ctypes
+
+    function = getattr(_libc(), name, None)
+    if function is None:
+        return False
+    if function(*args) == 0:
+        return True
+    code = ctypes.get_errno()
+    if code in _UNSUPPORTED:
+        return False
+    paths = [os.fsdecode(arg) for arg in args if isinstance(arg, bytes)]
+    raise OSError(code, os.strerror(code), *paths[-1:])
+
+
+def sync_fd(fd: int) -> None:
+    if sys.platform == "darwin":
+        # There, fsync leaves the data in the drive's cache.
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:  # some network filesystems can't sync a folder
+            raise
+
+
+def sync(path: str) -> None:
+    """Makes a file's content, or a folder's list of names, durable."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except PermissionError:
+        os.sync()  # a mode such as 0200 leaves no way to open it
+        return
+    try:
+        sync_fd(fd)
+    finally:
+        os.close(fd)
+
+
+def sync_filesystem(path: str) -> bool:
+    """Syncs the whole filesystem that holds `path`, where the system can."""
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return _call("syncfs", fd)
+    finally:
+        os.close(fd)
+
+
+def sync_all(paths: Collection[str]) -> None:
+    if len(paths) > _SYNC_EACH_LIMIT:
+        devices = {os.stat(path).st_dev: path for path in paths}
+        with contextlib.suppress(PermissionError):
+            if all(sync_filesystem(path) for path in devices.values()):
+                return
+    for path in paths:
+        sync(path)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]
+
+
+def create(path: str, chunks: Iterable[bytes], *, synced: bool) -> None:
+    """Writes a new file that only its owner can read. If that fails, no file is left."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        for chunk in chunks:
+            write_all(fd, chunk)
+        if synced:
+            sync_fd(fd)
+    except BaseException as error:
+        remove(path)
+        if isinstance(error, OSError) and error.filename is None:
+            error.filename = path
+        raise
+    finally:
+        os.close(fd)
+
+
+def replace(path: str, data: bytes, *, synced: bool = True) -> None:
+    """Gives `path` this content, wholly or not at all. Only a cache may do without `synced`."""
+    temporary = f"{path}.{os.urandom(4).hex()}.tmp"
+    create(temporary, [data], synced=synced)
+    os.rename(temporary, path)
+    if synced:
+        sync(os.path.dirname(path))
+
+
+def append(path: str, data: bytes, *, synced: bool = True) -> None:
+    """Adds to a file that exists. If that fails, the file is cut back to what it was."""
+    fd = os.open(path, os.O_WRONLY | os.O_APPEND)
+    length = os.fstat(fd).st_size
+    try:
+        write_all(fd, data)
+        if synced:
+            sync_fd(fd)
+    except OSError as error:
+        os.ftruncate(fd, length)
+        error.filename = path
+        raise
+    finally:
+        os.close(fd)
+
+
+def truncate(path: str, length: int) -> None:
+    os.truncate(path, length)
+    sync(path)
+
+
+def make_folder(path: str) -> None:
+    """Creates a private folder and its parents, durably. One that exists is left as it is."""
+    if os.path.isdir(path):
+        return
+    parent = os.path.dirname(path)
+    make_folder(parent)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    sync(parent)
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def exchange(first: str, second: str) -> bool:
+    """Swaps two paths in one step. False means that this filesystem can't."""
+    names = os.fsencode(first), os.fsencode(second)
+    if sys.platform == "darwin":
+        return _call("renamex_np", *names, 2)  # RENAME_SWAP
+    else:
+        return _call("renameat2", -100, names[0], -100, names[1], 2)  # AT_FDCWD, RENAME_EXCHANGE
+
+
+def rename_new(source: str, target: str) -> None:
+    """Renames, but raises FileExistsError rather than replace anything."""
+    names = os.fsencode(source), os.fsencode(target)
+    if sys.platform == "darwin":
+        done = _call("renamex_np", *names, 4)  # RENAME_EXCL
+    else:
+        done = _call("renameat2", -100, names[0], -100, names[1], 1)  # RENAME_NOREPLACE
+    if not done:
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target)
+        os.rename(source, target)

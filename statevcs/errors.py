@@ -1,0 +1,93 @@
+"""The errors that statevcs reports. Each names its cause, and where it can the command that helps."""
+
+from __future__ import annotations
+
+
+class StatevcsError(Exception):
+    """An operation failed. `code` is the name that the socket protocol and `--json` give the class."""
+
+    code = "failed"
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+class UsageError(StatevcsError):
+    """The request itself is wrong."""
+
+    code = "usage"
+
+
+class SettingsError(StatevcsError):
+    """A setting has an unknown key or a wrong value, or the file doesn't parse."""
+
+    code = "settings"
+
+
+class NotFoundError(StatevcsError):
+    """There is no such store, state, save or path."""
+
+    code = "not_found"
+
+
+class NothingToDoError(StatevcsError):
+    """There is nothing to undo, redo or recover."""
+
+    code = "nothing_to_do"
+
+
+class RefusedError(StatevcsError):
+    """Going on would lose data or disturb someone else's work."""
+
+    code = "refused"
+
+
+class ConflictError(StatevcsError):
+    """A step can't be taken back, because later steps changed the same thing."""
+
+    code = "conflict"
+
+
+class DamagedError(StatevcsError):
+    """Something in the store doesn't read."""
+
+    code = "damaged"
+
+    def __init__(self, message: str, hint: str | None = "statevcs check --repair") -> None:
+        super().__init__(message, hint)
+
+
+class DisconnectedError(StatevcsError):
+    """The daemon can't be reached, or went away before it answered."""
+
+    code = "disconnected"
+
+
+def from_code(code: str, message: str, hint: str | None) -> StatevcsError:
+    """The error that a reply on the socket stands for."""
+    kinds = {kind.code: kind for kind in StatevcsError.__subclasses__() if "code" in vars(kind)}
+    return kinds.get(code, StatevcsError)(message, hint)
+
+
+def explain(error: BaseException) -> StatevcsError:
+    """Any exception as an error that a person can act on."""
+    import errno
+
+    if isinstance(error, StatevcsError):
+        return error
+    if not isinstance(error, OSError):
+        return StatevcsError(
+            f"internal error: {type(error).__name__}: {error}",
+            "statevcs check verifies the store; STATEVCS_DEBUG=1 shows where this happened",
+        )
+    hints = {
+        errno.ENOSPC: "free some space and try again; statevcs gc shrinks the store",
+        errno.EDQUOT: "free some space and try again; statevcs gc shrinks the store",
+        errno.EACCES: "check the owner and the permissions of that path and of its folder",
+        errno.EPERM: "check the owner and the permissions of that path and of its folder",
+        errno.EROFS: "mount it for writing, and try again",
+    }
+    where = f": {error.filename}" if isinstance(error.filename, str) else ""
+    return StatevcsError(f"{error.strerror or error}{where}", hints.get(error.errno or 0))

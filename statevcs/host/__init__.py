@@ -1,0 +1,1 @@
+"""Telling the app about a restore: by command, signal or URL."""

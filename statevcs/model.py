@@ -1,0 +1,128 @@
+"""The values that every layer shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Oid = bytes
+"""A git object id: 20 bytes."""
+
+Progress = Callable[[str, int, int], None]
+"""Told what is being done, how much of it is, and of how much (0 if that isn't known)."""
+
+SQLITE_MAGIC = b"SQLite format 3\x00"
+MAX_DEPTH = 200
+"""How many folders deep a state goes."""
+
+EntryKind = Literal["file", "link", "folder"]
+
+
+def no_progress(_what: str, _done: int, _total: int) -> None:
+    """A `Progress` for when nobody is looking."""
+
+
+class Entry(NamedTuple):
+    """What a state holds at one path. A folder's `oid` is empty: its content has entries of its own."""
+
+    kind: EntryKind
+    oid: Oid
+    mode: int
+
+
+class Change(NamedTuple):
+    """How one path differs between two states. None is absent."""
+
+    path: str
+    old: Entry | None
+    new: Entry | None
+
+
+@dataclass(frozen=True)
+class Version:
+    """One side of a changed path, for describing it. `read` gives a file's bytes or a link's target."""
+
+    kind: EntryKind
+    oid: Oid
+    mode: int
+    size: int
+    read: Callable[[], bytes]
+
+
+@dataclass(frozen=True)
+class FileChange:
+    """A `Change` whose content can be read."""
+
+    path: str
+    old: Version | None
+    new: Version | None
+
+
+@dataclass(frozen=True)
+class State:
+    """The whole folder at one moment: a commit.
+
+    A step's kind is `write`, `batch`, `restore`, `offline` or `incomplete`. The other kinds hang off the
+    step that is their parent: `echo` (also passive files), `overwritten` (an echo that put undone content
+    back), and `rescue`. Such a state has the id 0 until it is pinned.
+    """
+
+    commit: Oid
+    tree: Oid
+    parent: Oid | None
+    id: int
+    depth: int
+    time: float
+    kind: str
+    description: str
+
+    @property
+    def is_step(self) -> bool:
+        return self.kind not in ("echo", "overwritten", "rescue")
+
+
+@dataclass(frozen=True)
+class Save:
+    name: str
+    state: State
+    time: float
+    message: str
+
+
+@dataclass(frozen=True)
+class Head:
+    """Where the history stands. `disk` is `main` itself unless the folder was last seen to differ."""
+
+    main: State
+    redo: State | None
+    disk: State
+
+
+@dataclass(frozen=True)
+class Meta:
+    """What a state records beside its files. `modes` holds the exceptions to the three default modes."""
+
+    file_mode: int = 0o644
+    program_mode: int = 0o755
+    folder_mode: int = 0o755
+    root_mode: int = 0o755
+    modes: Mapping[str, int] = field(default_factory=dict)
+    ignore: tuple[str, ...] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)
+
+
+def parent_of(path: str) -> str:
+    """Paths inside the data folder are relative and use `/`. The folder itself is the empty path."""
+    return path.rpartition("/")[0]
+
+
+def lineage(path: str) -> Iterator[str]:
+    """`a/b/c`, `a/b`, `a`."""
+    while path:
+        yield path
+        path = parent_of(path)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return not folder or path == folder or path.startswith(folder + "/")

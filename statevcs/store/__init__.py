@@ -1,0 +1,1 @@
+"""The git repository that holds the states. The only package that imports pygit2."""
