@@ -1,0 +1,257 @@
+"""Reads settings as people write them: counts, sizes, durations, signals, URLs, patterns and TOML.
+
+A reader raises SettingsError with the cause alone. Its caller knows the file and the key.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from statevcs.errors import SettingsError
+from statevcs.text import printable
+
+CURLY_QUOTES = "“”„‘’"
+# Waits are handed to calls that overflow on huge values.
+_LONGEST = 366 * 86400
+
+_QUANTITY = re.compile(r"\+?(\d{1,18}(?:_\d{3}){0,5}(?:\.\d{0,18})?|\.\d{1,18})\s*([a-z]*)\s*", re.ASCII)
+_BYTES = {"": 1, "b": 1, "byte": 1, "bytes": 1} | {
+    letter + suffix: base**power
+    for power, letter in enumerate("kmgt", 1)
+    for suffix, base in (("", 1024), ("ib", 1024), ("i", 1024), ("b", 1000))
+}
+_SECONDS = {
+    name: seconds
+    for names, seconds in (
+        ("ms msec msecs millisecond milliseconds", 0.001),
+        ("s sec secs second seconds", 1.0),
+        ("m min mins minute minutes", 60.0),
+        ("h hr hrs hour hours", 3600.0),
+        ("d day days", 86400.0),
+        ("w week weeks", 604800.0),
+    )
+    for name in names.split()
+}
+# The second branch takes a password with a raw slash in it, but leaves `host:8080/a@b` alone.
+_USERINFO = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/)\S*|[^\s/]+)@")
+
+
+def redact_url(text: str) -> str:
+    """`text` with the credentials of every URL masked. The user name goes too: it is often the token."""
+
+    def mask(found: re.Match[str]) -> str:
+        is_login = text.endswith("ssh://", 0, found.start()) and ":" not in found[0]
+        return found[0] if is_login else "***@"
+
+    return _USERINFO.sub(mask, text)
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    import difflib
+
+    return next(iter(difflib.get_close_matches(word, list(choices), 1, 0.6)), None)
+
+
+def shown(value: object) -> str:
+    """A value, fit to be quoted in an error."""
+    if isinstance(value, list | tuple | dict):
+        return "a table" if isinstance(value, dict) else "a list"
+    words = printable(redact_url(str(value).lower() if isinstance(value, bool) else str(value)))
+    return f"'{words[:77]}...'" if len(words) > 80 else f"'{words}'"
+
+
+def _words(value: object) -> str:
+    """A number or a string in lower case, with every kind of space made plain. Anything else is empty."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return ""
+    return " ".join(str(value).lower().split())
+
+
+def _quantity(value: object, units: Mapping[str, float], what: str, example: str) -> float:
+    """`5 minutes` or `1h30m`, in the unit that `units` gives as 1."""
+    words, hint = _words(value), f"write it like {example}"
+    if re.search(r"\d,\d", words):
+        raise SettingsError(
+            f"{shown(value)} has a comma, which could mark decimals or thousands",
+            "write decimals with a point, and thousands with no separator",
+        )
+    if re.match(r"-[\d.]", words):
+        raise SettingsError(f"{shown(value)} is negative", hint)
+    parts = _QUANTITY.findall(words)
+    is_compound = "ms" in units and all(unit for _, unit in parts)
+    if not parts or _QUANTITY.sub("", words) or (len(parts) > 1 and not is_compound):
+        raise SettingsError(f"{shown(value)} is not {what}", hint)
+    for number, unit in parts:
+        if unit not in units:
+            close = nearest(unit, units) if unit else None
+            raise SettingsError(
+                f"{shown(value)} has " + (f"the unknown unit '{unit}'" if unit else "no unit"),
+                f"did you mean '{number} {close}'?" if close else hint,
+            )
+    return sum(float(number) * units[unit] for number, unit in parts)
+
+
+def _whole(number: float, value: object) -> int:
+    if abs(number - round(number)) > 1e-6:
+        raise SettingsError(f"{shown(value)} is not a whole number", f"did you mean {round(number)}?")
+    return round(number)
+
+
+def count(value: object) -> int:
+    return _whole(_quantity(value, {"": 1}, "a whole number", "50"), value)
+
+
+def days(value: object) -> int:
+    units = {name: seconds / 86400 for name, seconds in _SECONDS.items() if seconds >= 86400}
+    return _whole(_quantity(value, units | {"": 1}, "a number of days", "30"), value)
+
+
+def size(value: object) -> int:
+    """Bytes. `MB` is a power of 1000; `MiB` and `M` are powers of 1024."""
+    return round(_quantity(value, _BYTES, "a size", '"500MB" or "0.5GiB"'))
+
+
+def duration(value: object, bare: float | None = 1.0) -> float:
+    """Seconds. `bare` is what a number without a unit counts, or None where that would be a guess."""
+    if _words(value) == "0":
+        return 0.0
+    units = _SECONDS if bare is None else _SECONDS | {"": bare}
+    seconds = _quantity(value, units, "a duration", '"300ms", "30s" or "5 minutes"')
+    if seconds > _LONGEST:
+        raise SettingsError(f"{shown(value)} is longer than a year", 'write it like "30s" or "12h"')
+    return round(seconds, 9)
+
+
+def milliseconds(value: object) -> int:
+    return _whole(duration(value, bare=0.001) * 1000, value)
+
+
+def signal_number(value: object) -> int:
+    import signal
+
+    known = {name[3:]: int(number) for name, number in signal.Signals.__members__.items()}
+    name = _words(value).upper().removeprefix("-").removeprefix("SIG")
+    if name in known:
+        return known[name]
+    if re.fullmatch("[0-9]{1,3}", name) and int(name) in signal.valid_signals():
+        return int(name)
+    close = nearest(name, known)
+    raise SettingsError(
+        f"{shown(value)} is not a signal", f"did you mean {close}?" if close else "write it like HUP or USR1"
+    )
+
+
+def choice(value: object, choices: tuple[str, ...]) -> str:
+    if _words(value) in choices:
+        return _words(value)
+    close = nearest(_words(value), choices)
+    raise SettingsError(
+        f"{shown(value)} is not one of {', '.join(choices)}", f"did you mean {close}?" if close else None
+    )
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise SettingsError(f"{shown(value)} is not a string", 'write it as one string, in "quotes"')
+    if re.search("[\x00\ud800-\udfff]", value):
+        raise SettingsError("the value has a NUL, or bytes that are not UTF-8", "write it in UTF-8")
+    if value and value[0] in CURLY_QUOTES and value[-1] in CURLY_QUOTES:
+        raise SettingsError("the value is in curly quotes", "use straight quotes")
+    return value
+
+
+def path(value: object) -> str:
+    import os.path
+
+    return os.path.expanduser(text(value).strip())
+
+
+def git_url(value: object) -> str:
+    url = text(value).strip()
+    if url.startswith("-") or printable(url) != url:
+        raise SettingsError("the URL starts with '-' or has a control character", "give it as for git clone")
+    if re.match(r"https?://[^/]*\s", url):
+        raise SettingsError("the URL has a space before its path", "write a space in a password as %20")
+    return url
+
+
+def http_url(value: object) -> str:
+    """The URL is never quoted in these errors: a malformed one may hide a password from `redact_url`."""
+    from urllib.parse import urlsplit
+
+    url, hint = text(value).strip(), 'write it like "http://127.0.0.1:8080/reload"'
+    if re.search(r"[\s\x00-\x1f\x7f]", url):
+        raise SettingsError("the URL has a space or a control character", "write a space as %20")
+    try:
+        parts = urlsplit(url)
+        host, _ = parts.hostname, parts.port
+    except ValueError:
+        hint += ", and percent-encode any / ? or # in a password"
+        raise SettingsError("the URL's host or port is malformed", hint) from None
+    if parts.scheme not in ("http", "https") or not host:
+        raise SettingsError("the URL does not start with http:// or https:// and a host", hint)
+    return url
+
+
+def pattern_lines(value: object) -> list[str]:
+    """A list of patterns, or one string with a pattern on each line. Their syntax is not checked."""
+    if isinstance(value, list | tuple):
+        return [text(item) for item in value if text(item).strip()]
+    if ", " in text(value):
+        raise SettingsError(f"{shown(value)} looks like several patterns", 'write a list: ["*.log", "tmp/"]')
+    return [line for line in re.split("\r?\n", text(value)) if line.strip() and not line.startswith("#")]
+
+
+def patterns(value: object) -> tuple[str, ...]:
+    lines = pattern_lines(value)
+    for line in lines:
+        from pathspec import GitIgnoreSpec
+
+        try:
+            # What can never match, such as a comment or an unclosed bracket, has no `include`.
+            is_sound = all(found.include is not None for found in GitIgnoreSpec.from_lines([line]).patterns)
+        except (ValueError, re.error):
+            is_sound = False
+        if not is_sound or "\n" in line:
+            raise SettingsError(
+                f"{shown(line)} is not a gitignore pattern",
+                "write it like '*.log' or 'cache/', with a backslash before a literal #, !, [ or \\",
+            )
+    return tuple(lines)
+
+
+def toml_document(data: bytes) -> dict[str, object]:
+    """TOML as editors save it: with a byte-order mark, in UTF-16, with any line ends."""
+    import tomllib
+
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        encoding = "utf-32" if data.startswith(b"\xff\xfe\0\0") else "utf-16"
+    else:
+        encoding = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8-sig"
+    try:
+        source = re.sub("\r\n?", "\n", data.decode(encoding))
+    except UnicodeDecodeError as error:
+        number = data.count(b"\n", 0, error.start) + 1
+        raise SettingsError(f"line {number} is not UTF-8", "save the file as UTF-8") from None
+    try:
+        return tomllib.loads(source)
+    except ValueError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        lines = source.rstrip("\n").split("\n")
+        line = lines[min(int(found[1]), len(lines)) - 1] if found else lines[-1]
+        raise SettingsError(f"is not valid TOML: {error}", _syntax_hint(line)) from None
+
+
+def _syntax_hint(line: str) -> str:
+    """The line itself is never quoted: it may hold a password."""
+    for sign, hint in (
+        (f"[{CURLY_QUOTES}]", 'that line has curly quotes: replace them with straight ones (")'),
+        ("[\xa0\u2009\u200b\u202f\ufeff]", "that line has an invisible character: type its spaces again"),
+        (r'"[^"]*\\[^"\\]', "a backslash is kept as it is only in 'single quotes'"),
+        (r"=\s*(?![\d_]+\s*(#|$))[^\s\"'\[{]", 'put the value in quotes, as in reload.timeout = "30s"'),
+        (r"^\s*[\w.]+\s*:", "write KEY = VALUE, with an equals sign"),
+    ):
+        if re.search(sign, line):
+            return hint
+    return "correct it in an editor, or delete the file to get the defaults"
