@@ -1,0 +1,209 @@
+"""Says in one line what a step changed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from os import fsdecode
+from os.path import commonprefix
+
+from statevcs.history import formats
+from statevcs.history.formats.contract import MIB, Format, MalformedError, UnreadableError
+from statevcs.model import SQLITE_MAGIC, Change, FileChange, parent_of
+from statevcs.text import count, printable
+
+WIDTH = 100
+_MOST_FILES_NAMED = 3
+_MOST_RENAMES = 10_000
+_MOST_BYTES = 16 * MIB
+"""For each side, over all the files of a step."""
+_MOST_TEXT_BYTES = 2 * MIB
+# Past the limit for text only a database is worth reading, and these names are hardly ever one.
+_NO_DATABASE = frozenset(
+    "json jsonl ndjson txt log csv md xml html png jpg jpeg gif webp pdf mp3 mp4 wav zip gz".split()  # noqa: SIM905
+)
+
+_AnyChange = Change | FileChange
+
+
+def describe(changes: Sequence[FileChange]) -> str:
+    """One printable line, from the content where that is cheap. Never raises, and masks secrets."""
+    return _line(changes)
+
+
+def plain(changes: Sequence[Change]) -> str:
+    """One printable line that names paths, and quotes no content."""
+    return _line(changes)
+
+
+def _line(changes: Sequence[_AnyChange]) -> str:
+    if not changes:
+        return "no changes"
+    files = [c for c in changes if (c.old and c.old.kind != "folder") or (c.new and c.new.kind != "folder")]
+    renames = _renames(files)
+    moved = {path for pair in renames for path in pair}
+    rest = [change for change in files if change.path not in moved] if moved else files
+    parts = _rename_words(renames, changes)
+    if not files:
+        rest = _outermost(changes)
+    if len(parts) + len(rest) > _MOST_FILES_NAMED:
+        paths = [change.path for change in rest] + [new for _, new in renames]
+        return _fit([_crowd(paths, "file" if files else "folder")], WIDTH)
+    allowance = _MOST_BYTES
+    details: list[list[str]] = []
+    for change in rest:
+        details.append([])
+        if isinstance(change, FileChange) and (cost := _cost(change)) <= allowance:
+            allowance -= cost
+            details[-1] = _phrases(change)
+    return _compose(parts, rest, details)
+
+
+def _compose(parts: list[str], rest: Sequence[_AnyChange], details: list[list[str]]) -> str:
+    """Shares the line between the files; what a short one leaves goes to the longer ones."""
+    entries = [("", [part]) for part in parts] + [
+        (f"{_name(change.path)}: ", phrases) if phrases else ("", [_plain_words(change)])
+        for change, phrases in zip(rest, details, strict=True)
+    ]
+    room = WIDTH - 2 * (len(entries) - 1)
+    fitted = {}
+    by_length = sorted(enumerate(entries), key=lambda entry: len(entry[1][0]) + sum(map(len, entry[1][1])))
+    for done, (index, (name, phrases)) in enumerate(by_length):
+        fitted[index] = _fit([name + phrases[0], *phrases[1:]], room // (len(entries) - done))
+        room -= len(fitted[index])
+    return "; ".join(fitted[index] for index in range(len(entries)))
+
+
+def _fit(phrases: list[str], width: int) -> str:
+    # A phrase that is only an ellipsis stands for one that was counted but not worded.
+    worded = [printable(phrase) for phrase in phrases[:8] if phrase != "…"]
+    for kept in range(len(worded), 0, -1):
+        more = f", and {len(phrases) - kept:,} more" if kept < len(phrases) else ""
+        line = ", ".join(worded[:kept]) + more
+        if len(line) <= width:
+            return line
+    more = more if width > 60 else ""
+    room = width - len(more)
+    return (worded[0] if len(worded[0]) <= room else worded[0][: room - 1] + "…") + more
+
+
+def _name(path: str) -> str:
+    return path if len(path) <= 44 else "…" + path[-43:]
+
+
+def _outermost(folders: Sequence[_AnyChange]) -> list[_AnyChange]:
+    whole = {change.path for change in folders if not (change.old and change.new)}
+    return [change for change in folders if not change.path or parent_of(change.path) not in whole]
+
+
+def _renames(files: Sequence[_AnyChange]) -> list[tuple[str, str]]:
+    if not 2 <= len(files) <= _MOST_RENAMES:
+        return []
+    gone: dict[tuple[str, bytes], list[str]] = {}
+    for change in reversed(files):
+        if change.old and not change.new:
+            gone.setdefault((change.old.kind, change.old.oid), []).append(change.path)
+    return [
+        (sources.pop(), change.path)
+        for change in files
+        if change.new and not change.old and (sources := gone.get((change.new.kind, change.new.oid)))
+    ]
+
+
+def _rename_words(renames: list[tuple[str, str]], changes: Sequence[_AnyChange]) -> list[str]:
+    if not renames:
+        return []
+    gone = {c.path for c in changes if c.old and c.old.kind == "folder" and not c.new}
+    come = {c.path for c in changes if c.new and c.new.kind == "folder" and not c.old}
+    said = {}
+    for old, new in renames:
+        slash = ""
+        while old.rpartition("/")[2] == new.rpartition("/")[2] and parent_of(old) in gone:
+            if parent_of(new) not in come:
+                break
+            old, new, slash = parent_of(old), parent_of(new), "/"
+        said[f"renamed {_name(old)}{slash} → {_name(new)}{slash}"] = None
+    return list(said)
+
+
+def _crowd(paths: list[str], noun: str) -> str:
+    total = count(len(paths), noun)
+    if folder := parent_of(commonprefix(paths)):
+        return f"{total} in {_name(folder)}/"
+    places = Counter(path[: path.find("/") + 1] or path for path in paths)
+    named = [f"{n:,} in {place}" if place.endswith("/") else place for place, n in places.most_common(4)]
+    return f"{total}: {', '.join(named)}{', …' if len(places) > len(named) else ''}"
+
+
+def _plain_words(change: _AnyChange) -> str:
+    old, new, name = change.old, change.new, _name(change.path) or "."
+    if old and new:
+        if old.kind != new.kind:
+            return f"{name}: {old.kind} → {new.kind}"
+        if old.oid == new.oid and old.mode != new.mode:
+            return f"{name}{'/' * (new.kind == 'folder')}: mode {old.mode & 0o7777:o} → {new.mode & 0o7777:o}"
+        return f"modified {name}"
+    present = old or new
+    return f"{'added' if new else 'removed'} {name}{'/' if present and present.kind == 'folder' else ''}"
+
+
+def _cost(change: FileChange) -> int:
+    return max(change.old.size, change.new.size) if change.old and change.new else 0
+
+
+def _phrases(change: FileChange) -> list[str]:
+    """What the content says, or nothing where only plain words will do."""
+    old, new = change.old, change.new
+    if not old or not new or old.kind != new.kind or old.oid == new.oid:
+        return []
+    large = _cost(change) > _MOST_TEXT_BYTES
+    if large and formats.suffix_of(change.path) in _NO_DATABASE:
+        return []
+    try:
+        after = new.read()
+        if large and not after.startswith(SQLITE_MAGIC):
+            return []
+        if new.kind == "link":
+            from statevcs.history.formats.quoting import quote_change
+
+            return [f"link {quote_change(fsdecode(old.read()), fsdecode(after)) or 'changed'}"]
+        return _summarize(change.path, old.read(), after)
+    except Exception:
+        # A capture must go ahead whatever is wrong with a file, or with the code that reads it.
+        return []
+
+
+def _summarize(path: str, old: bytes, new: bytes) -> list[str]:
+    from statevcs.history.formats.masking import is_secret_file
+
+    if not new:
+        return ["emptied"]
+    promised = formats.declared(path)
+    broken = False
+    for candidate in formats.candidates(path, old, new):
+        if max(len(old), len(new)) > candidate.summary_limit:
+            if candidate is promised:
+                return []
+            continue
+        if broken and promised and not candidate.check:
+            was, now = _is_valid(promised, old), _is_valid(promised, new)
+            if was or now:
+                return [f"{'now' if now else 'no longer'} valid {promised.name}"]
+        try:
+            return candidate.summarize(old, new, is_secret_file(path))
+        except MalformedError:
+            broken = broken or candidate is promised
+        except UnreadableError:
+            return []
+    return []
+
+
+def _is_valid(kind: Format, content: bytes) -> bool:
+    from statevcs.history.formats.decoding import decode
+
+    try:
+        if kind.check:
+            kind.check(decode(content).text)
+    except UnreadableError:
+        return False
+    return True

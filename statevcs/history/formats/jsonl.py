@@ -1,0 +1,41 @@
+"""JSON Lines, compared as a list of records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from statevcs.history.formats.alignment import trim
+from statevcs.history.formats.contract import MIB, DiffLine, Format
+from statevcs.history.formats.decoding import decode, split_lines
+from statevcs.history.formats.json_syntax import parse, parse_soundly
+from statevcs.history.formats.tree_wording import diff_lines, phrases
+from statevcs.history.formats.trees import Tree
+
+_MOST_LINES_PARSED = 10_000
+
+
+def _records(text: str) -> list[str]:
+    return [line for line in split_lines(text) if line.strip()]
+
+
+def _summarize(old: bytes, new: bytes, secret: bool) -> list[str]:
+    before, after = split_lines(decode(old).text), split_lines(decode(new).text)
+    # These files mostly grow at the end, so only the lines that differ are parsed.
+    a, a_end, b, b_end = trim(before, after)
+    if a_end - a + b_end - b > _MOST_LINES_PARSED:
+        return []
+    was, now = ([parse(line) for line in part if line.strip()] for part in (before[a:a_end], after[b:b_end]))
+    # Stand-ins for the common start keep the positions true.
+    start = [None] * sum(map(bool, before[:a]))
+    return phrases(start + was, start + now, secret) or ["reformatted"]
+
+
+def _parse(text: str) -> list[Tree]:
+    return [parse_soundly(line) for line in _records(text)]
+
+
+def _compare(old: bytes, new: bytes) -> Iterator[DiffLine]:
+    return diff_lines(_parse(decode(old).text), _parse(decode(new).text))
+
+
+FORMAT = Format("JSON Lines", _summarize, 2 * MIB, _compare, 32 * MIB, _parse)
