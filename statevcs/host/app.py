@@ -1,0 +1,168 @@
+"""Tells the app what the settings ask it to be told: flush, get ready, reload."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from statevcs import durable
+from statevcs.config import Settings
+from statevcs.errors import RefusedError, StatevcsError, explain
+from statevcs.text import printable
+
+# The system refuses to start a program that has a huge variable.
+_MAX_DESCRIPTION = 2000
+
+
+@dataclass(frozen=True)
+class Notice:
+    """What is happening: `undo`, `redo`, `restore` or `flush`, to which state, and to which paths."""
+
+    action: str
+    state: int | None = None
+    description: str = ""
+    changed: tuple[str, ...] = ()
+
+
+class App:
+    """The program that owns the data folder. What it needs is imported on use: most folders set nothing."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        data_dir: str,
+        store_dir: str,
+        running_hook: Callable[[], AbstractContextManager[str]],
+    ) -> None:
+        self._settings = settings
+        self._data_dir = os.path.abspath(data_dir)
+        self._store_dir = os.path.abspath(store_dir)
+        self._running_hook = running_hook
+
+    @property
+    def is_told(self) -> bool:
+        asked = self._settings
+        return any((asked.reload_before, asked.reload_after, asked.reload_signal, asked.reload_url))
+
+    def check(self) -> None:
+        """Raises RefusedError if the signal could not be sent, so that nothing is changed in vain."""
+        if self._settings.reload_signal is None:
+            return
+        path = self._pidfile()
+        # A command may stop or start the app, so the pid file of this moment proves nothing.
+        if not (self._settings.reload_before or self._settings.reload_after):
+            from statevcs.host import pidfile
+
+            pidfile.find(path)
+
+    def flush(self) -> None:
+        if self._settings.flush_command:
+            self._run("flush.command", self._settings.flush_command, Notice("flush"))
+
+    def before(self, notice: Notice) -> None:
+        if self._settings.reload_before:
+            self._run("reload.before", self._settings.reload_before, notice)
+
+    def after(self, notice: Notice) -> list[str]:
+        """Tries every way that is set, whatever fails, and returns the problems."""
+        problems = []
+        for tell in (self._signal, self._restart, self._post):
+            try:
+                tell(notice)
+            except Exception as error:
+                problems.append(explain(error).message)
+        return problems
+
+    def _pidfile(self) -> str:
+        if not self._settings.reload_pidfile:
+            raise RefusedError(
+                "reload.signal is set, but no reload.pidfile says which process to send it to",
+                "statevcs config set reload.pidfile FILE, or: statevcs config unset reload.signal",
+            )
+        return os.path.normpath(os.path.join(self._data_dir, self._settings.reload_pidfile))
+
+    def _signal(self, notice: Notice) -> None:
+        if self._settings.reload_signal is None:
+            return
+        from statevcs.host import pidfile
+
+        path = self._pidfile()
+        inside = os.path.relpath(os.path.realpath(path), os.path.realpath(self._data_dir))
+        if inside in notice.changed:
+            # An old pid under a fresh mtime would pass the test for a reused pid.
+            raise RefusedError(
+                f"no signal was sent: the pid file {printable(inside)} was itself restored; add it to ignore"
+            )
+        pidfile.send(path, self._settings.reload_signal)
+
+    def _restart(self, notice: Notice) -> None:
+        command = self._settings.reload_after
+        if not command:
+            return
+        with contextlib.ExitStack() as stack:
+            try:
+                lists = stack.enter_context(self._lists(notice.changed))
+            except OSError as error:
+                # Even on a full disk, an app that was stopped must be started.
+                self._run_with("reload.after", command, notice, (os.devnull, os.devnull))
+                raise StatevcsError(
+                    f"reload.after ran without its list of changed paths: {explain(error).message}"
+                ) from error
+            self._run_with("reload.after", command, notice, lists)
+
+    def _post(self, notice: Notice) -> None:
+        if self._settings.reload_url:
+            from statevcs.host import url
+
+            body = {"dir": self._data_dir, **vars(notice)}
+            url.post(self._settings.reload_url, body, self._settings.reload_timeout)
+
+    def _run(self, key: str, command: str, notice: Notice) -> None:
+        try:
+            with self._lists(notice.changed) as lists:
+                self._run_with(key, command, notice, lists)
+        except OSError as error:
+            cause = explain(error)
+            raise StatevcsError(f"{key} could not be run: {cause.message}", cause.hint) from error
+
+    def _run_with(self, key: str, command: str, notice: Notice, lists: tuple[str, str]) -> None:
+        from statevcs.host.command import run
+
+        with self._running_hook() as token:
+            variables = {
+                "STATEVCS_HOOK": token,
+                "STATEVCS_DIR": self._data_dir,
+                "STATEVCS_STORE": self._store_dir,
+                "STATEVCS_ACTION": notice.action,
+                "STATEVCS_STATE": "" if notice.state is None else str(notice.state),
+                "STATEVCS_DESCRIPTION": printable(notice.description[:_MAX_DESCRIPTION]),
+                "STATEVCS_CHANGED": lists[0],
+                "STATEVCS_CHANGED0": lists[1],
+            }
+            run(
+                key,
+                command,
+                cwd=self._data_dir if os.path.isdir(self._data_dir) else self._store_dir,
+                variables=variables,
+                log_path=os.path.join(self._store_dir, "hook.log"),
+                timeout=self._settings.reload_timeout,
+            )
+
+    @contextlib.contextmanager
+    def _lists(self, changed: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        """Two files that list the paths: one to read by line, and one exact."""
+        folder = os.path.join(self._store_dir, "tmp")
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+        lines = os.path.join(folder, f"changed-{os.urandom(4).hex()}")
+        exact = lines + ".nul"
+        try:
+            durable.create(lines, ["".join(printable(p) + "\n" for p in changed).encode()], synced=False)
+            durable.create(exact, [b"".join(os.fsencode(p) + b"\0" for p in changed)], synced=False)
+            yield lines, exact
+        finally:
+            durable.remove(lines)
+            durable.remove(exact)
