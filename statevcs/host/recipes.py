@@ -1,0 +1,161 @@
+"""Turns a recipe from `hooks/`, and its parameters, into settings."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from statevcs import config, durable, units
+from statevcs.errors import NotFoundError, UsageError
+
+_COMMANDS = ("reload.before", "reload.after", "flush.command")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A `default` of None means that it must be given, unless it can be found out."""
+
+    name: str
+    help: str
+    default: str | None = None
+    choices: tuple[str, ...] = ()
+    pattern: str | None = None
+    is_path: bool = False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`tested` says that the project's tests run it against the real program."""
+
+    name: str
+    summary: str
+    parameters: tuple[Parameter, ...]
+    tested: bool
+    notes: str
+
+
+def _folder() -> str:
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    installed = os.path.join(package, "hooks")
+    return installed if os.path.isdir(installed) else os.path.join(os.path.dirname(package), "hooks")
+
+
+def _names() -> list[str]:
+    return sorted(name.removesuffix(".toml") for name in os.listdir(_folder()) if name.endswith(".toml"))
+
+
+def _read(name: str) -> tuple[Recipe, dict[str, Any]]:
+    if name not in _names():
+        close = units.nearest(name.lower(), _names())
+        raise NotFoundError(
+            f"there is no recipe {units.shown(name)}",
+            f"did you mean {close}?" if close else "statevcs hook list shows them",
+        )
+    with open(os.path.join(_folder(), f"{name}.toml"), "rb") as file:
+        document = tomllib.load(file)
+    parameters = tuple(
+        Parameter(key, **fields | {"choices": tuple(fields.get("choices", ()))})
+        for key, fields in document.get("parameters", {}).items()
+    )
+    notes = " ".join(document["notes"].split())
+    return Recipe(name, document["summary"], parameters, document["tested"], notes), document
+
+
+def recipes() -> list[Recipe]:
+    return [_read(name)[0] for name in _names()]
+
+
+def apply(name: str, parameters: Mapping[str, str], config_path: str, data_dir: str) -> dict[str, Any]:
+    """Writes a recipe's settings, all or none, and returns them as `config.listing` shows them."""
+    recipe, document = _read(name)
+    data_dir = os.path.realpath(data_dir)
+    values = _values(recipe, parameters, data_dir)
+    templates = dict(document["settings"])
+    for parameter, variants in document.get("when", {}).items():
+        templates |= variants.get(values[parameter], {})
+    words = {p.name: _word(values[p.name], p.is_path) for p in recipe.parameters}
+    paths = {p.name: values[p.name] for p in recipe.parameters if p.is_path}
+    if script := document.get("script"):
+        words["script"] = f'"$STATEVCS_STORE"/recipes/{script}'
+
+    settings: dict[str, object] = {}
+    for key, template in templates.items():
+        if isinstance(template, list):
+            settings[key] = [pattern for item in template if (pattern := _pattern(item, paths))]
+        else:
+            settings[key] = _fill(template, words if key in _COMMANDS else values) or None
+    settings = {key: value for key, value in settings.items() if value != []}
+    config.override(config.Settings(), settings)
+    if script:
+        _copy_script(script, os.path.dirname(os.path.abspath(config_path)))
+    config.update(config_path, settings, merge=True)
+    return {
+        key: config.redact_url(value) if isinstance(value, str) else value
+        for key, value in settings.items()
+        if value is not None
+    }
+
+
+def _values(recipe: Recipe, given: Mapping[str, str], data_dir: str) -> dict[str, str]:
+    from statevcs.host.discovery import discover
+
+    known = {parameter.name: parameter for parameter in recipe.parameters}
+    for key in given.keys() - known.keys():
+        close = units.nearest(key.lower(), known)
+        raise UsageError(
+            f"the {recipe.name} recipe has no parameter {units.shown(key)}",
+            f"did you mean {close}?" if close else f"it takes {', '.join(known) or 'none'}",
+        )
+    given = {
+        key: os.path.join(data_dir, os.path.expanduser(value)) if value and known[key].is_path else value
+        for key, value in given.items()
+    }
+    found = discover(recipe.name, data_dir, given) | given
+    values = {}
+    for key, parameter in known.items():
+        value = found.get(key) or parameter.default
+        hint = f"statevcs hook add {recipe.name} {key}={'|'.join(parameter.choices) or key.upper()}"
+        if value is None:
+            raise UsageError(f"the {recipe.name} recipe needs {key}: {parameter.help}", hint)
+        if value and not re.fullmatch("|".join(parameter.choices) or parameter.pattern or "(?s).*", value):
+            raise UsageError(f"{key} cannot be {units.shown(value)}: it is {parameter.help}", hint)
+        values[key] = _portable(value, data_dir) if value and parameter.is_path else value
+    return values
+
+
+def _portable(path: str, data_dir: str) -> str:
+    """Relative if it is inside the data folder, so that the settings survive a move of the folder."""
+    folder, name = os.path.split(os.path.normpath(path))
+    inside = os.path.relpath(os.path.join(os.path.realpath(folder), name), data_dir)
+    return os.path.normpath(path) if inside.split("/")[0] == ".." else inside
+
+
+def _word(value: str, is_path: bool) -> str:
+    is_inside = is_path and value and not os.path.isabs(value)
+    return ('"$STATEVCS_DIR"/' if is_inside else "") + shlex.quote(value)
+
+
+def _fill(template: str, values: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda found: values[found[1]], template)
+
+
+def _pattern(template: str, paths: Mapping[str, str]) -> str | None:
+    """`{pidfile}` stands for exactly that file, or for nothing if it is outside the data folder."""
+    found = _PLACEHOLDER.fullmatch(template)
+    if not found:
+        return template
+    path = paths[found[1]]
+    return "/" + re.sub(r"([\\*?\[\] ])", r"\\\1", path) if path and not os.path.isabs(path) else None
+
+
+def _copy_script(name: str, store_dir: str) -> None:
+    """The store gets its own copy, so that its settings outlive an upgrade or a move of the package."""
+    durable.make_folder(os.path.join(store_dir, "recipes"))
+    with open(os.path.join(_folder(), name), "rb") as file:
+        durable.replace(os.path.join(store_dir, "recipes", name), file.read())
