@@ -157,7 +157,8 @@ class App:
         folder = os.path.join(self._store_dir, "tmp")
         with contextlib.suppress(FileExistsError):
             os.mkdir(folder, 0o700)
-        lines = os.path.join(folder, f"changed-{os.urandom(4).hex()}")
+        # The pid in front tells the store whose file it is, when it clears out leftovers.
+        lines = os.path.join(folder, f"{os.getpid()}-changed-{os.urandom(4).hex()}")
         exact = lines + ".nul"
         try:
             durable.create(lines, ["".join(printable(p) + "\n" for p in changed).encode()], synced=False)
