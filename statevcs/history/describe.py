@@ -115,7 +115,7 @@ def _rename_words(renames: list[tuple[str, str]], changes: Sequence[_AnyChange])
         return []
     gone = {c.path for c in changes if c.old and c.old.kind == "folder" and not c.new}
     come = {c.path for c in changes if c.new and c.new.kind == "folder" and not c.old}
-    said = {}
+    said: dict[str, None] = {}
     for old, new in renames:
         slash = ""
         while old.rpartition("/")[2] == new.rpartition("/")[2] and parent_of(old) in gone:
@@ -128,7 +128,7 @@ def _rename_words(renames: list[tuple[str, str]], changes: Sequence[_AnyChange])
 
 def _crowd(paths: list[str], noun: str) -> str:
     total = count(len(paths), noun)
-    if folder := parent_of(commonprefix(paths)):
+    if folder := parent_of(commonprefix(paths)):  # noqa: RUF071
         return f"{total} in {_name(folder)}/"
     places = Counter(path[: path.find("/") + 1] or path for path in paths)
     named = [f"{n:,} in {place}" if place.endswith("/") else place for place, n in places.most_common(4)]

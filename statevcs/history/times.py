@@ -37,7 +37,7 @@ _CLOCK = (
 
 
 def parse(text: str, now: float) -> float:
-    """Seconds since the epoch. What is left unsaid, a day or a year, is the latest that is not after `now`."""
+    """Seconds since the epoch. A day or a year left unsaid is the latest that is not after `now`."""
     words = " ".join(text.lower().split())
     if re.fullmatch(r"[\d.]+", words) and words.count(".") < 2:
         raise UsageError(

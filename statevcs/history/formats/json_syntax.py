@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 import re
+from contextlib import suppress
 
 from statevcs.history.formats.contract import MalformedError, UnreadableError
 from statevcs.history.formats.trees import Tree
 
 # An unclosed string or comment matches to its end, so that no position is ever scanned twice.
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
-_UP_TO_COMMENT = re.compile(rf'((?:[^"/]++|{_STRING}|/(?![/*]))*+)(//[^\r\n]*+|/\*.*?(?:\*/|\Z))?', re.DOTALL)
-_UP_TO_LAST_COMMA = re.compile(rf'((?:[^",]++|{_STRING}|,(?!\s*+[\]}}]))*+)(,)?', re.DOTALL)
+STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_UP_TO_COMMENT = re.compile(rf'((?:[^"/]++|{STRING}|/(?![/*]))*+)(//[^\r\n]*+|/\*.*?(?:\*/|\Z))?', re.DOTALL)
+_UP_TO_LAST_COMMA = re.compile(rf'((?:[^",]++|{STRING}|,(?!\s*+[\]}}]))*+)(,)?', re.DOTALL)
 
 
 def _unique(pairs: list[tuple[str, Tree]]) -> dict[str, Tree]:
@@ -47,10 +48,12 @@ def comments(text: str) -> list[str]:
 
 def parse(text: str, decoder: json.JSONDecoder = DECODER) -> Tree:
     try:
-        try:
-            return decoder.decode(text)
-        except json.JSONDecodeError:
-            return decoder.decode(without_extensions(text))
+        # Each pass costs more than the parse does, so it is made only if the parser asks for it.
+        for extension in (_UP_TO_COMMENT, _UP_TO_LAST_COMMA):
+            with suppress(json.JSONDecodeError):
+                return decoder.decode(text)
+            text = extension.sub(_blank, text)
+        return decoder.decode(text)
     except json.JSONDecodeError as error:
         raise MalformedError(error.msg) from None
     except RecursionError:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from statevcs.history.formats import line_merge
 from statevcs.history.formats.alignment import trim
-from statevcs.history.formats.contract import MIB, DiffLine, Format
+from statevcs.history.formats.contract import MIB, ClashError, DiffLine, Format
 from statevcs.history.formats.decoding import decode, split_lines
 from statevcs.history.formats.json_syntax import parse, parse_soundly
 from statevcs.history.formats.tree_wording import diff_lines, phrases
-from statevcs.history.formats.trees import Tree
+from statevcs.history.formats.trees import Tree, id_key
 
 _MOST_LINES_PARSED = 10_000
 
@@ -38,4 +39,13 @@ def _compare(old: bytes, new: bytes) -> Iterator[DiffLine]:
     return diff_lines(_parse(decode(old).text), _parse(decode(new).text))
 
 
-FORMAT = Format("JSON Lines", _summarize, 2 * MIB, _compare, 32 * MIB, _parse)
+def _take_back(before: str, after: str, now: str) -> str:
+    key = id_key(_parse(before), _parse(after), _parse(now))
+    merged = line_merge.take_back(before, after, now)
+    records = _parse(merged)
+    if key and len({record[key] for record in records}) < len(records):
+        raise ClashError(f"two records would have the same {key}")
+    return merged
+
+
+FORMAT = Format("JSON Lines", _summarize, 2 * MIB, _compare, 32 * MIB, _parse, _take_back)

@@ -20,7 +20,7 @@ def quote_change(old: str, new: str, width: int = 32) -> str | None:
     old, new = mask(old), mask(new)
     if old == new:
         return None
-    shared = len(commonprefix([old, new]))
+    shared = len(commonprefix([old, new]))  # noqa: RUF071
     if max(len(old), len(new)) > width and shared > width // 2:
         start = shared - width // 3
         old, new = "…" + old[start:], "…" + new[start:]

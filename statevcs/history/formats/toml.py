@@ -5,10 +5,20 @@ from __future__ import annotations
 import tomllib
 from collections.abc import Iterator
 
-from statevcs.history.formats.contract import KIB, MIB, DiffLine, Format, MalformedError, UnreadableError
+from statevcs.history.formats import line_merge
+from statevcs.history.formats.alignment import THOROUGH
+from statevcs.history.formats.contract import (
+    KIB,
+    MIB,
+    ClashError,
+    DiffLine,
+    Format,
+    MalformedError,
+    UnreadableError,
+)
 from statevcs.history.formats.decoding import decode, with_newline
-from statevcs.history.formats.tree_wording import diff_lines, phrases
-from statevcs.history.formats.trees import Tree
+from statevcs.history.formats.tree_wording import address, diff_lines, phrases
+from statevcs.history.formats.trees import Tree, edits
 
 
 def _parse(text: str) -> Tree:
@@ -45,5 +55,20 @@ def _compare(old: bytes, new: bytes) -> Iterator[DiffLine]:
     return diff_lines(_parse(decode(old).text), _parse(decode(new).text))
 
 
+def _take_back(before: str, after: str, now: str) -> str:
+    merged = line_merge.take_back(before, after, now)
+    # A line can merge cleanly and yet land under the heading of another table.
+    expected = set(_touched(after, before))
+    for key in _touched(now, merged):
+        if not any(key[: len(other)] == other[: len(key)] for other in expected):
+            raise ClashError(f"it would also change {address(key)}")
+    return merged
+
+
+def _touched(old: str, new: str) -> list[tuple[str, ...]]:
+    found = edits(_parse(old), _parse(new), THOROUGH)
+    return [tuple(step for step in edit.path if isinstance(step, str)) for edit in found]
+
+
 # The parser is pure Python, hence the low limits.
-FORMAT = Format("TOML", _summarize, 32 * KIB, _compare, 2 * MIB, _parse)
+FORMAT = Format("TOML", _summarize, 32 * KIB, _compare, 2 * MIB, _parse, _take_back)

@@ -16,6 +16,8 @@ Tree = Any
 
 MAX_DEPTH = 64
 ID_KEYS = ("id", "_id", "uuid", "uid", "guid", "ID", "Id", "key", "slug")
+ALIKE = 0.5
+"""The `likeness` from which two records without ids count as one that changed."""
 _MOST_PAIRS_WEIGHED = 400
 
 
@@ -145,8 +147,8 @@ def pair_items(old: list[Tree], new: list[Tree], effort: int) -> dict[int, int]:
 def _pair_changed(old: list[Tree], new: list[Tree], gone: list[int], come: list[int]) -> dict[int, int]:
     pairs = {}
     if 1 < len(gone) * len(come) <= _MOST_PAIRS_WEIGHED:
-        for score, i, j in sorted((-_likeness(old[i], new[j]), i, j) for i in gone for j in come):
-            if score <= -0.5 and i in gone and j in come:
+        for score, i, j in sorted((-likeness(old[i], new[j]), i, j) for i in gone for j in come):
+            if -score >= ALIKE and i in gone and j in come:
                 pairs[i] = j
                 gone.remove(i)
                 come.remove(j)
@@ -161,7 +163,7 @@ def _ids_differ(old: Tree, new: Tree) -> bool:
     return next((old[key] != new[key] for key in ID_KEYS if key in old and key in new), False)
 
 
-def _likeness(old: Tree, new: Tree) -> float:
+def likeness(old: Tree, new: Tree) -> float:
     """The share of two records' fields that agree. Equal text says more than equal flags or numbers."""
     if not (isinstance(old, dict) and isinstance(new, dict)) or _ids_differ(old, new):
         return 0
