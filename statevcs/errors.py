@@ -59,6 +59,18 @@ class DamagedError(StatevcsError):
         super().__init__(message, hint)
 
 
+class InterruptedRestoreError(StatevcsError):
+    """An earlier restore was cut short, and must be ended before anything else is done."""
+
+    code = "interrupted_restore"
+
+
+class PartlyDoneError(StatevcsError):
+    """This restore stopped part of the way: the folder is neither in the old state nor in the new one."""
+
+    code = "partly_done"
+
+
 class DisconnectedError(StatevcsError):
     """The daemon can't be reached, or went away before it answered."""
 

@@ -13,6 +13,8 @@ Progress = Callable[[str, int, int], None]
 """Told what is being done, how much of it is, and of how much (0 if that isn't known)."""
 
 SQLITE_MAGIC = b"SQLite format 3\x00"
+SPECIAL = "a socket, pipe or device"
+"""The one reason for skipping a path that means no data is left out."""
 MAX_DEPTH = 200
 """How many folders deep a state goes."""
 
@@ -115,6 +117,10 @@ class Meta:
 def parent_of(path: str) -> str:
     """Paths inside the data folder are relative and use `/`. The folder itself is the empty path."""
     return path.rpartition("/")[0]
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
 
 
 def lineage(path: str) -> Iterator[str]:

@@ -1,0 +1,73 @@
+"""Encodes states as git commits and saves as annotated tags."""
+
+from __future__ import annotations
+
+import time
+
+from statevcs.errors import DamagedError
+from statevcs.model import Oid, State
+from statevcs.text import printable
+
+
+def _signature(seconds: float) -> str:
+    offset = time.strftime("%z", time.localtime(seconds))[:5]
+    return f"statevcs <statevcs@localhost> {int(seconds)} {offset}"
+
+
+def _split(data: bytes) -> tuple[dict[str, str], str, dict[str, str]]:
+    """The headers, the text and the trailers. Trailers come last, so no text can pose as one."""
+    head, _, message = data.decode(errors="replace").partition("\n\n")
+    text, _, tail = message.rstrip("\n").rpartition("\n\n")
+    headers = {key: value for key, _, value in (line.partition(" ") for line in reversed(head.split("\n")))}
+    trailers = {key: value for key, _, value in (line.partition(": ") for line in tail.split("\n"))}
+    return headers, text, trailers
+
+
+def _oid(text: str) -> Oid:
+    if len(text) != 40:
+        raise ValueError(text)
+    return bytes.fromhex(text)
+
+
+def encode_state(state: State) -> bytes:
+    signature = _signature(state.time)
+    lines = [f"tree {state.tree.hex()}"]
+    if state.parent:
+        lines.append(f"parent {state.parent.hex()}")
+    lines += [f"author {signature}", f"committer {signature}", "", printable(state.description), ""]
+    if state.id:
+        lines.append(f"State-Id: {state.id}")
+    lines += [f"Kind: {state.kind}", f"Depth: {state.depth}", f"Time: {state.time:.6f}", ""]
+    return "\n".join(lines).encode()
+
+
+def decode_state(oid: Oid, data: bytes) -> State:
+    headers, text, trailers = _split(data)
+    try:
+        return State(
+            commit=oid,
+            tree=_oid(headers["tree"]),
+            parent=_oid(headers["parent"]) if "parent" in headers else None,
+            id=int(trailers.get("State-Id", 0)),
+            depth=int(trailers["Depth"]),
+            time=float(trailers["Time"]),
+            kind=trailers["Kind"],
+            description=printable(text),
+        )
+    except (KeyError, ValueError):
+        raise DamagedError(f"the commit {oid.hex()} was not written by statevcs") from None
+
+
+def encode_save(ref_name: str, commit: Oid, seconds: float, message: str) -> bytes:
+    text = printable(message, keep="\n")
+    head = f"object {commit.hex()}\ntype commit\ntag {ref_name}\ntagger {_signature(seconds)}"
+    return f"{head}\n\n{text}\n\nTime: {seconds:.6f}\n".encode(errors="surrogateescape")
+
+
+def decode_save(oid: Oid, data: bytes) -> tuple[Oid, float, str]:
+    """The commit, the time and the message. A tag that plain git made has no `Time` trailer."""
+    headers, text, trailers = _split(data)
+    try:
+        return _oid(headers["object"]), float(trailers.get("Time") or headers["tagger"].split()[-2]), text
+    except (KeyError, ValueError, IndexError):
+        raise DamagedError(f"the tag {oid.hex()} doesn't read") from None

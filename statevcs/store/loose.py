@@ -1,0 +1,73 @@
+"""Reads and encodes loose git objects a piece at a time.
+
+libgit2 does neither well enough: it holds a whole blob in memory, and can spin for ever on a cut file.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from statevcs.errors import DamagedError
+from statevcs.model import Oid
+
+CHUNK = 1 << 20
+
+
+def header(kind: str, size: int) -> bytes:
+    return b"%s %d\0" % (kind.encode(), size)
+
+
+def oid_of(kind: str, data: bytes) -> Oid:
+    digest = hashlib.sha1(header(kind, len(data)))
+    digest.update(data)
+    return digest.digest()
+
+
+def damaged(oid: Oid) -> DamagedError:
+    return DamagedError(f"the stored object {oid.hex()} is missing or damaged")
+
+
+def deflate(kind: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    pieces = iter(chunks)
+    first = next(pieces, b"")
+    # Media and archives don't shrink, and trying costs half a minute a gigabyte.
+    sample = first[-65536:]
+    packer = zlib.compressobj(1 if len(zlib.compress(sample, 1)) < 0.9 * len(sample) else 0)
+    yield packer.compress(header(kind, size) + first)
+    for piece in pieces:
+        yield packer.compress(piece)
+    yield packer.flush()
+
+
+def read_header(file: BinaryIO, oid: Oid) -> tuple[str, int]:
+    try:
+        kind, size = zlib.decompressobj().decompress(file.read(1024), 32).partition(b"\0")[0].split()
+        return kind.decode(), int(size)
+    except (zlib.error, ValueError):
+        raise damaged(oid) from None
+    finally:
+        file.seek(0)
+
+
+def inflate(file: BinaryIO, oid: Oid) -> Iterator[bytes]:
+    """The content. If that isn't what `oid` says, this raises in place of ending."""
+    unpacker, digest, in_header = zlib.decompressobj(), hashlib.sha1(), True
+    while not unpacker.eof:
+        source = unpacker.unconsumed_tail or file.read(CHUNK // 4)
+        try:
+            piece = unpacker.decompress(source, CHUNK)
+        except zlib.error:
+            raise damaged(oid) from None
+        if not source and not piece:
+            raise damaged(oid)
+        digest.update(piece)
+        if in_header:
+            _, found, piece = piece.partition(b"\0")
+            in_header = not found
+        if piece:
+            yield piece
+    if digest.digest() != oid:
+        raise damaged(oid)

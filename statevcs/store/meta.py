@@ -1,0 +1,48 @@
+"""Encodes what a state records beside its files: modes, ignore rules and skipped paths."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from statevcs.errors import DamagedError
+from statevcs.model import Meta
+
+_DEFAULTS = ("file_mode", "program_mode", "folder_mode", "root_mode")
+
+
+def _stored(path: str) -> str:
+    """A path's bytes read as UTF-8, whatever this process's locale."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="surrogateescape")
+
+
+def _local(path: str) -> str:
+    return path if path.isascii() else os.fsdecode(path.encode(errors="surrogateescape"))
+
+
+def encode(meta: Meta) -> bytes:
+    record = {
+        **{name: f"{getattr(meta, name):04o}" for name in _DEFAULTS},
+        "modes": {_stored(path): f"{mode:04o}" for path, mode in meta.modes.items()},
+        "ignore": meta.ignore,
+        "skipped": {_stored(path): reason for path, reason in meta.skipped.items()},
+    }
+    # One item a line, so that a change to it makes a short `git diff`.
+    return json.dumps(record, sort_keys=True, separators=(",\n", ": ")).encode() + b"\n"
+
+
+def decode(data: bytes) -> Meta:
+    try:
+        record = json.loads(data)
+        file, program, folder, root = (int(record[name], 8) & 0o7777 for name in _DEFAULTS)
+        return Meta(
+            file,
+            program,
+            folder,
+            root,
+            modes={_local(path): int(mode, 8) & 0o7777 for path, mode in record["modes"].items()},
+            ignore=tuple(map(str, record["ignore"])),
+            skipped={_local(path): str(reason) for path, reason in record["skipped"].items()},
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise DamagedError(f"a state's record of modes and rules doesn't read: {error}") from None

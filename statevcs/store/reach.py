@@ -1,0 +1,44 @@
+"""Finds every object that the refs lead to, whoever wrote it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from statevcs.model import Oid, Progress, no_progress
+from statevcs.store.objects import Objects
+
+_ROW = re.compile(rb"(\d+) ([^\0]+)\0(.{20})", re.S)
+_LINK = re.compile(rb"^(?:tree|parent|object) ([0-9a-f]{40})$", re.M)
+
+
+class Reach:
+    """`found` holds each object with its file name, newest first. A damaged commit or tree raises."""
+
+    def __init__(self, objects: Objects, progress: Progress = no_progress) -> None:
+        self._objects, self._progress = objects, progress
+        self.found: dict[Oid, bytes] = {}
+
+    def add(self, starts: Iterable[Oid]) -> list[Oid]:
+        """Returns the objects that had not been reached before."""
+        found, new = self.found, []
+        waiting = [(oid, b"") for oid in reversed(list(starts))]
+        while waiting:
+            oid, name = waiting.pop()
+            if oid in found:
+                continue
+            found[oid] = name
+            new.append(oid)
+            kind, data = self._objects.read_any(oid)
+            if kind == "tree":
+                for mode, below, child in [row for row in _ROW.findall(data) if row[2] not in found]:
+                    if mode == b"40000":
+                        waiting.append((child, below))
+                    elif mode != b"160000" and child not in found:
+                        found[child] = below
+                        new.append(child)
+            elif kind != "blob":
+                links = _LINK.findall(data.partition(b"\n\n")[0])
+                waiting += [(bytes.fromhex(link.decode()), b"") for link in reversed(links)]
+                self._progress("Counting objects", len(found), 0)
+        return new

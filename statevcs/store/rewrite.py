@@ -1,0 +1,89 @@
+"""Rewrites the history without some states, or with them changed. Ids and times stay; commit hashes don't.
+
+A shallow history would be less work, but remotes reject it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+
+from statevcs.model import Oid, State
+from statevcs.store.log import Record
+from statevcs.store.refs import ABANDONED, DISK, LEFT, MAIN, REDO, TAGS, holds_states
+from statevcs.store.store import Store
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    moves: dict[str, Oid | None]
+    kept: dict[Oid, State]
+    """From each old commit that stays to its new form."""
+
+
+def prepare(
+    store: Store,
+    refs: Mapping[str, Oid],
+    states: Mapping[Oid, State],
+    drop: Collection[Oid] = (),
+    edit: Callable[[State], State] = lambda state: state,
+) -> Rewrite:
+    """Writes the new commits and tags, and moves no ref. `edit` may give a state another parent, or none."""
+    kept: dict[Oid, State] = {}
+    nearest: dict[Oid | None, State | None] = {}  # a dropped state is stood in for by what came before it
+    for old in sorted(states.values(), key=lambda state: state.depth):
+        new = edit(old)
+        parent = nearest[old.commit] = nearest.get(new.parent)
+        if old.commit not in drop:
+            new = replace(
+                new, parent=parent.commit if parent else None, depth=parent.depth + 1 if parent else 0
+            )
+            nearest[old.commit] = kept[old.commit] = new if new == old else store.write_state(new)
+
+    by_commit = {state.commit: state for state in kept.values()}
+    ids = {state.id for state in kept.values()}
+    line, step = set(), nearest.get(refs.get(REDO)) or nearest.get(refs[MAIN])
+    while step:
+        line.add(step.commit)
+        step = by_commit.get(step.parent or b"")
+
+    def target(name: str, oid: Oid) -> Oid | None:
+        if name.startswith(TAGS):
+            save = store.read_save(name, oid)
+            if (state := kept.get(save.state.commit)) == save.state:
+                return oid
+            return store.write_save(replace(save, state=state)) if state else None
+        if name in (MAIN, REDO) or name.startswith(ABANDONED):
+            state = nearest.get(oid)
+            is_spent = state == nearest.get(refs[MAIN]) if name == REDO else state and state.commit in line
+            return state.commit if state and (name == MAIN or not is_spent) else None
+        if name.startswith(LEFT) and int(name.removeprefix(LEFT)) not in ids:
+            return None
+        return kept[oid].commit if oid in kept and (name != DISK or refs[MAIN] in kept) else None
+
+    moves = {name: target(name, oid) for name, oid in refs.items() if holds_states(name)}
+    store.objects.flush()
+    return Rewrite({name: oid for name, oid in moves.items() if oid != refs[name]}, kept)
+
+
+def commit(store: Store, action: str, rewrite: Rewrite, *new: State) -> None:
+    """The caller holds the write lock."""
+    store.drop_index()
+    store.move(action, rewrite.moves, *new)
+    store.index(*rewrite.kept.values())
+    _compact_log(store, {state.id for state in rewrite.kept.values()})
+
+
+def _compact_log(store: Store, ids: set[int]) -> None:
+    """The old moves name commits that have gone, so one list of all refs takes their place."""
+    records = list(store.log.newest_first())
+    last = records[0]
+    kept: list[Record] = []
+    for record in reversed(records):
+        # Of a run of expired states, one record is enough to say that that time has expired.
+        if not kept or (
+            record.state != kept[-1].state and not ids.isdisjoint((record.state, kept[-1].state))
+        ):
+            kept.append(replace(record, moves={}))
+    refs = {name: oid for name, oid in store.refs.all().items() if holds_states(name)}
+    store.log.rewrite([*kept, replace(last, moves=refs), replace(last, moves={})])

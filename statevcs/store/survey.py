@@ -1,0 +1,164 @@
+"""Reads a store that may be damaged, and finds out what is whole. It changes nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+from dataclasses import dataclass, field
+
+from statevcs.errors import DamagedError
+from statevcs.model import MAX_DEPTH, Oid, Progress, State, join
+from statevcs.store import packing
+from statevcs.store.listings import FOLDER, META
+from statevcs.store.refs import MAIN, TAGS, holds_states
+from statevcs.store.store import Store
+
+
+@dataclass
+class Survey:
+    refs: dict[str, Oid] = field(default_factory=dict)
+    """Those that hold states, and read as ids."""
+    states: dict[Oid, State] = field(default_factory=dict)
+    broken_paths: dict[Oid, list[str]] = field(default_factory=dict)
+    """For each state that isn't whole. The empty path means all of it."""
+    unreadable: set[Oid] = field(default_factory=set)
+    """Commits and tags."""
+    parents: dict[Oid, Oid | None] = field(default_factory=dict)
+    """For a state whose parent is unreadable, the nearest one before that which is not."""
+    bad_refs: list[str] = field(default_factory=list)
+    bad_files: list[str] = field(default_factory=list)
+    bad_packs: list[str] = field(default_factory=list)
+    stale_locks: list[str] = field(default_factory=list)
+
+
+def stale_locks(store: str) -> list[str]:
+    """Git's own lock files. statevcs makes none, but they would block plain git for ever."""
+    walk = os.walk(os.path.join(store, "refs"))
+    paths = [os.path.join(folder, name) for folder, _, names in walk for name in names]
+    paths += [os.path.join(store, name) for name in ("HEAD.lock", "packed-refs.lock", "config.lock")]
+    return [path for path in paths if path.endswith(".lock") and os.path.exists(path)]
+
+
+def _is_whole_pack(store: Store, name: str) -> bool:
+    try:
+        packing.members(store.objects, name)
+        with open(os.path.join(store.objects.pack_folder, name + ".pack"), "rb") as file:
+            digest, left = hashlib.sha1(), os.fstat(file.fileno()).st_size - 20
+            while left > 0 and (chunk := file.read(min(left, 1 << 20))):
+                digest.update(chunk)
+                left -= len(chunk)
+            return digest.digest() == file.read()
+    except (DamagedError, FileNotFoundError):
+        return False
+
+
+class Surveyor:
+    def __init__(self, store: Store, progress: Progress) -> None:
+        self._store, self._progress = store, progress
+        store.forget_caches()
+        self._is_sound = functools.cache(store.objects.is_sound)
+        self._folders: dict[Oid, list[str]] = {}
+        self._found = Survey()
+
+    def run(self) -> Survey:
+        store, found = self._store, self._found
+        found.stale_locks = stale_locks(store.path)
+        found.bad_packs = [name for name in store.objects.pack_names() if not _is_whole_pack(store, name)]
+        found.bad_files = [
+            store.objects.loose_path(o) for o in store.objects.loose_files() if not self._is_sound(o)
+        ]
+        self._read_refs()
+        for name, oid in found.refs.items():
+            try:
+                self.follow(store.state_at(name, oid))
+            except DamagedError:
+                self._lose(name, oid)
+        self.check_states()
+        return found
+
+    def check_states(self) -> None:
+        for number, state in enumerate(self._found.states.values()):
+            self._progress("Checking states", number, len(self._found.states))
+            if broken := self._broken_in_state(state):
+                self._found.broken_paths[state.commit] = broken
+
+    def _read_refs(self) -> None:
+        try:
+            names = self._store.refs.names()
+        except DamagedError:
+            self._found.bad_refs.append("packed-refs")
+            return
+        for name in filter(holds_states, {*names, MAIN}):
+            with contextlib.suppress(DamagedError):
+                if oid := self._store.refs.get(name):
+                    self._found.refs[name] = oid
+            if name not in self._found.refs and (
+                name == MAIN or os.path.exists(f"{self._store.path}/{name}")
+            ):
+                self._found.bad_refs.append(name)
+
+    def _lose(self, name: str, oid: Oid) -> None:
+        if name.startswith(TAGS) and self._is_sound(oid):
+            self._found.bad_refs.append(name)  # the tag reads, but its commit doesn't
+        else:
+            self._found.unreadable.add(oid)
+
+    def follow(self, state: State | None) -> None:
+        found = self._found
+        while state and state.commit not in found.states:
+            found.states[state.commit] = child = state
+            try:
+                state = self._store.parent(child)
+            except DamagedError:
+                found.unreadable.add(child.parent or b"")
+                state = self.step_before(child.id, child.depth - 2)
+                found.parents[child.commit] = state.commit if state else None
+
+    @functools.cached_property
+    def _all_steps(self) -> list[State]:
+        objects = self._store.objects
+        oids = set(objects.loose_files())
+        for name in objects.pack_names():
+            with contextlib.suppress(DamagedError):
+                oids.update(packing.members(objects, name))
+        steps = []
+        for oid in oids:
+            with contextlib.suppress(DamagedError):
+                if objects.size(oid) < 1 << 21 and (state := self._store.state(oid)).is_step:
+                    steps.append(state)
+        return steps
+
+    def step_before(self, state_id: int | None, depth: int | None = None) -> State | None:
+        """Finds an ancestor with no chain to it: of the earlier steps at its depth, it is the latest."""
+        earlier = [step for step in self._all_steps if not state_id or step.id < state_id]
+        if depth is None:
+            return max(earlier, key=lambda step: step.id, default=None)
+        return max(
+            (s for s in earlier if s.depth <= depth), key=lambda step: (step.depth, step.id), default=None
+        )
+
+    def _broken_in_state(self, state: State) -> list[str]:
+        try:
+            _ = self._store.tree(state).meta
+        except DamagedError:
+            return [""]
+        return self._broken_in(state.tree, 0)
+
+    def _broken_in(self, tree: Oid, depth: int) -> list[str]:
+        if (known := self._folders.get(tree)) is not None:
+            return known
+        try:
+            listing = self._store.listings.read(tree)
+        except DamagedError:
+            return [""]
+        broken = [] if depth <= MAX_DEPTH + 1 and self._is_sound(tree) else [""]
+        for name, row in listing.items() if not broken else ():
+            if row.startswith(FOLDER):
+                if self._folders.get(row[-20:]) != []:
+                    broken += [join(name, path).rstrip("/") for path in self._broken_in(row[-20:], depth + 1)]
+            elif name != META and not self._is_sound(row[-20:]):
+                broken.append(name)
+        self._folders[tree] = broken
+        return broken

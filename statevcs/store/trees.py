@@ -1,0 +1,173 @@
+"""The content of a state: looking paths up in it, comparing two, and making the next one."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from statevcs.errors import DamagedError
+from statevcs.model import MAX_DEPTH, Change, Entry, Meta, Oid, join, parent_of
+from statevcs.store.listings import EMPTY, FILE, FOLDER, LINK, META, PROGRAM, Listing, Listings
+
+LINK_MODE = 0o777
+
+
+def _default_field(entry: Entry) -> str:
+    if entry.kind == "folder":
+        return "folder_mode"
+    return "program_mode" if entry.mode & 0o100 else "file_mode"
+
+
+def _subfolder(row: bytes | None) -> Oid:
+    return row[-20:] if row is not None and row.startswith(FOLDER) else EMPTY
+
+
+def _check_depth(folder: str) -> None:
+    if folder.count("/") > MAX_DEPTH:
+        raise DamagedError(f"a stored state is more than {MAX_DEPTH} folders deep")
+
+
+class Tree:
+    def __init__(self, listings: Listings, oid: Oid = EMPTY) -> None:
+        self._listings = listings
+        self.oid = oid
+
+    @functools.cached_property
+    def meta(self) -> Meta:
+        row = self._listings.read(self.oid).get(META)
+        return Meta() if row is None else self._listings.read_meta(row[-20:])
+
+    def listing(self, folder: str) -> Listing:
+        """Empty unless `folder` is one. Turn its rows into entries with `decode`."""
+        listing = self._listings.read(self.oid)
+        for name in folder.split("/") if folder else ():
+            listing = self._listings.read(_subfolder(listing.get(name)))
+        return listing
+
+    def decode(self, path: str, row: bytes | None) -> Entry | None:
+        meta = self.meta
+        if row is None:
+            return None
+        if row.startswith(FILE):
+            return Entry("file", row[-20:], meta.modes.get(path, meta.file_mode))
+        if row.startswith(FOLDER):
+            return Entry("folder", b"", meta.modes.get(path, meta.folder_mode))
+        if row.startswith(LINK):
+            return Entry("link", row[-20:], LINK_MODE)
+        return Entry("file", row[-20:], meta.modes.get(path, meta.program_mode))
+
+    def entry(self, path: str) -> Entry | None:
+        folder, _, name = path.rpartition("/")
+        return self.decode(path, self.listing(folder).get(name))
+
+    def walk(self, folder: str = "") -> Iterator[tuple[str, Entry]]:
+        """Everything below `folder`, each folder before its content."""
+        _check_depth(folder)
+        for name, row in self.listing(folder).items():
+            path = join(folder, name)
+            if name != META and (entry := self.decode(path, row)):
+                yield path, entry
+                if entry.kind == "folder":
+                    yield from self.walk(path)
+
+    def changes_to(self, other: Tree) -> list[Change]:
+        """Sorted by path. The cost follows the difference, since equal folders are not opened."""
+        found: dict[str, Change] = {}
+        fields = ("file_mode", "program_mode", "folder_mode")
+        same_defaults = all(getattr(self.meta, name) == getattr(other.meta, name) for name in fields)
+
+        def compare(folder: str, old: Oid, new: Oid) -> None:
+            if old == new and (same_defaults or old == EMPTY):
+                return
+            _check_depth(folder)
+            before, after = self._listings.read(old), self._listings.read(new)
+            names = after.keys() - before.keys()
+            names.update(
+                [name for name, row in before.items() if after.get(name) != row or not same_defaults]
+            )
+            for name in names - {META}:
+                path, old_row, new_row = join(folder, name), before.get(name), after.get(name)
+                found[path] = Change(path, self.decode(path, old_row), other.decode(path, new_row))
+                compare(path, _subfolder(old_row), _subfolder(new_row))
+
+        compare("", self.oid, other.oid)
+        if self.meta is not other.meta:
+            for path, _ in self.meta.modes.items() ^ other.meta.modes.items():
+                found[path] = Change(path, self.entry(path), other.entry(path))
+        return [change for _, change in sorted(found.items()) if change.old != change.new]
+
+    def edited(self, changes: Sequence[Change], meta: Meta | None = None) -> Tree:
+        """This tree with `changes`, and the rules and skipped paths of `meta`. Writes only what differs.
+
+        `changes` must name each path below a folder that they add or remove.
+        """
+        meta = _with_modes(meta or self.meta, changes)
+        # Choosing defaults reads every folder, so it waits until the exceptions have doubled.
+        if self.oid == EMPTY:
+            meta = _with_best_defaults(meta, [(c.path, c.new) for c in changes if c.new])
+        elif len(meta.modes).bit_length() > max(5, len(self.meta.modes).bit_length()):
+            entries: dict[str, Entry | None] = dict(self.walk())
+            entries.update((change.path, change.new) for change in changes)
+            meta = _with_best_defaults(meta, [(path, entry) for path, entry in entries.items() if entry])
+        if not changes and meta == self.meta and self.oid != EMPTY:
+            return self
+
+        updates: dict[str, list[Change]] = defaultdict(list)
+        descend: dict[str, set[str]] = defaultdict(set)
+        for change in changes:
+            updates[parent_of(change.path)].append(change)
+        for folder in [*updates, *(c.path for c in changes if c.new and c.new.kind == "folder")]:
+            while folder:
+                folder, _, name = folder.rpartition("/")
+                descend[folder].add(name)
+
+        def build(folder: str, oid: Oid) -> Oid:
+            listing = dict(self._listings.read(oid))
+            in_order = True
+            for path, _, entry in updates.get(folder, ()):
+                name = path.rpartition("/")[2]
+                old = listing.get(name, b"")
+                if entry is None:
+                    listing.pop(name, None)
+                elif entry.kind != "folder" or not old.startswith(FOLDER):
+                    listing[name] = row = self._row(name, entry)
+                    in_order &= row[:-20] == old[:-20]
+            for name in descend.get(folder, ()):
+                if (row := listing.get(name, b"")).startswith(FOLDER):
+                    listing[name] = row[:-20] + build(join(folder, name), row[-20:])
+            if not folder and (META not in listing or meta != self.meta):
+                in_order &= META in listing
+                listing[META] = self._listings.meta_row(meta)
+            return self._listings.write(listing, in_order=in_order)
+
+        return Tree(self._listings, build("", self.oid))
+
+    def _row(self, name: str, entry: Entry) -> bytes:
+        if entry.kind == "folder":
+            return self._listings.row(name, FOLDER, EMPTY)
+        prefix = LINK if entry.kind == "link" else PROGRAM if entry.mode & 0o100 else FILE
+        return self._listings.row(name, prefix, entry.oid)
+
+
+def _exception(meta: Meta, entry: Entry | None) -> int | None:
+    if entry is None or entry.kind == "link" or entry.mode == getattr(meta, _default_field(entry)):
+        return None
+    return entry.mode
+
+
+def _with_modes(meta: Meta, changes: Sequence[Change]) -> Meta:
+    updates = {c.path: mode for c in changes if (mode := _exception(meta, c.new)) != meta.modes.get(c.path)}
+    if not updates:
+        return meta
+    merged = {**meta.modes, **updates}
+    return replace(meta, modes={path: mode for path, mode in merged.items() if mode is not None})
+
+
+def _with_best_defaults(meta: Meta, entries: Sequence[tuple[str, Entry]]) -> Meta:
+    tally = Counter((_default_field(entry), entry.mode) for _, entry in entries if entry.kind != "link")
+    best = {name: mode for (name, mode), _ in reversed(tally.most_common())}
+    meta = replace(meta, **best)  # type: ignore[arg-type]
+    modes = {path: mode for path, entry in entries if (mode := _exception(meta, entry)) is not None}
+    return replace(meta, modes=modes)
