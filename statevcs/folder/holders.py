@@ -1,0 +1,90 @@
+"""Finds the other processes that have a file open, mapped or locked."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import signal
+import sys
+from collections.abc import Collection, Iterator
+
+
+def name_process(pid: int) -> str:
+    import psutil
+
+    try:
+        return f"process {pid} ({psutil.Process(pid).name()})"
+    except (psutil.Error, ValueError):
+        return f"process {pid}"
+
+
+def _other_pids() -> list[int]:
+    import psutil
+
+    return [pid for pid in psutil.pids() if pid != os.getpid()]
+
+
+def _mappings(pid: int, prefix: bytes) -> Iterator[tuple[str, bytes]]:
+    """Path and permissions. psutil reads `smaps` for this, which walks every page table of the process."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as file:
+        content = file.read()
+        for line in content.splitlines() if prefix in content else ():
+            fields = line.split(maxsplit=5)
+            if len(fields) == 6 and fields[5].startswith(prefix):
+                yield os.fsdecode(fields[5].replace(b"\\012", b"\n")), fields[1]
+
+
+def mapped_files(root: str) -> set[str]:
+    """The files below `root` that can change through a mapping, which raises no event. Linux only."""
+    prefix = os.fsencode(root.rstrip("/") + "/")
+    pids = [int(name) for name in os.listdir("/proc") if name.isdigit()] if sys.platform == "linux" else []
+    found = (path for pid in pids for path, mode in _mappings(pid, prefix) if mode[1::2] == b"ws")
+    return {path[len(root) :].lstrip("/") for path in found if not path.endswith(" (deleted)")}
+
+
+def may_be_held(path: str) -> bool:
+    """A cheap test: the kernel grants a lease only on a file that nobody else has open or mapped.
+
+    A lease would hold up whoever opens the file next, so this is for files that have been moved aside.
+    """
+    if sys.platform != "linux":
+        return True
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        return error.errno != errno.ELOOP
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would end this process
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    except OSError:
+        return True
+    finally:
+        os.close(fd)
+    return False
+
+
+def search(paths: Collection[str], *, readers_too: bool = False) -> dict[str, int]:
+    """A process for each of these paths that is mapped, or open for writing. This looks at every process."""
+    import psutil
+
+    found: dict[str, int] = {}
+    prefix = os.fsencode(os.path.commonpath(list(paths) or ["/"]).partition("\n")[0])
+    for pid in _other_pids() if paths else ():
+        held = [path for path, _ in _mappings(pid, prefix)]
+        with contextlib.suppress(psutil.Error, OSError, KeyError):
+            files = psutil.Process(pid).open_files()
+            held += [file.path for file in files if readers_too or getattr(file, "mode", "w") != "r"]
+        found.update({path: pid for path in held if path in paths})
+    return found
+
+
+def locker(paths: Collection[str]) -> int | None:
+    """The process with a write lock on one of these files, else any that has one of them open."""
+    inodes = {str(os.stat(path).st_ino) for path in paths if os.path.exists(path)}
+    with contextlib.suppress(OSError), open("/proc/locks") as file:
+        for fields in map(str.split, file):
+            if fields[3] == "WRITE" and fields[5].rpartition(":")[2] in inodes and int(fields[4]) > 0:
+                return int(fields[4])
+    return next(iter(search(paths, readers_too=True).values()), None)

@@ -1,0 +1,78 @@
+"""Which paths are ignored, and which are passive."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+
+from pathspec import GitIgnoreSpec
+
+from statevcs.errors import DamagedError
+from statevcs.model import Meta, lineage
+from statevcs.store.names import is_store_name
+
+# Not `*.log`, `*.lock`, `*.bak` or `*.tmp`: each of those is some app's real data.
+DEFAULT_IGNORE = (".git", "*.pid", "*~", ".*.sw[a-p]", ".*.tmp", "LOCK", "lock.mdb", "temp-*.rdb")
+
+_STAGED = re.compile(r"\.statevcs-[0-9a-f]{16}-\d+(-wal|-shm|-journal)?")
+
+
+def staged_name(token: str, number: int) -> str:
+    return f".statevcs-{token}-{number}"
+
+
+def is_reserved(name: str) -> bool:
+    """A store, or a file that a restore is staging. No rule makes these data."""
+    if name[:1].isalnum():
+        return False
+    return bool(_STAGED.fullmatch(name)) or is_store_name(os.fsencode(name))
+
+
+class Patterns:
+    """A list of patterns in gitignore syntax."""
+
+    def __init__(self, lines: tuple[str, ...]) -> None:
+        self.lines = lines
+        try:
+            self._spec = GitIgnoreSpec.from_lines(lines)
+        except (ValueError, re.error) as error:
+            raise DamagedError(f"a stored ignore rule doesn't read: {error}") from None
+        # Most paths match nothing, and one joined expression tells that far sooner than pathspec's loop.
+        sources = [str(p.regex.pattern) for p in self._spec.patterns if p.include and p.regex]
+        self._any = re.compile("|".join(re.sub(r"\(\?P<\w+>", "(?:", s) for s in sources) or "(?!)")
+
+    def match(self, path: str, is_folder: bool) -> bool:
+        """Looks at `path` alone: the caller knows that no folder above it matches."""
+        text = path.replace("\n", "\0") + "/" * is_folder  # pathspec's expressions stop at a newline
+        return bool(self._any.search(text)) and self._spec.match_file(text)
+
+    def cover(self, path: str, is_folder: bool) -> bool:
+        return bool(self.lines) and any(self.match(p, is_folder or p != path) for p in lineage(path))
+
+
+patterns = functools.lru_cache(maxsize=16)(Patterns)
+
+
+class Rules:
+    """The rules in force today."""
+
+    def __init__(self, ignore: tuple[str, ...] = (), passive: tuple[str, ...] = ()) -> None:
+        self.ignore = patterns(DEFAULT_IGNORE + ignore)
+        self.passive = patterns(passive)
+
+    def hide_entry(self, path: str, name: str, is_folder: bool) -> bool:
+        return is_reserved(name) or self.ignore.match(path, is_folder)
+
+    def hide(self, path: str, is_folder: bool) -> bool:
+        return any(map(is_reserved, path.split("/"))) or self.ignore.cover(path, is_folder)
+
+
+def skip_reason(meta: Meta, path: str) -> str | None:
+    """Why a state skipped `path` or a folder above it."""
+    return next((meta.skipped[p] for p in lineage(path) if p in meta.skipped), None) if meta.skipped else None
+
+
+def saw(meta: Meta, path: str, is_folder: bool) -> bool:
+    """Whether a state looked at `path`. Only then does its lack of an entry mean that the path was absent."""
+    return skip_reason(meta, path) is None and not patterns(meta.ignore).cover(path, is_folder)
