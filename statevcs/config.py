@@ -275,7 +275,7 @@ def _editing(path: str) -> Iterator[dict[str, object]]:
     """Other keys are carried over unchecked, so that a file with two mistakes can be mended one by one."""
     import tomli_w
 
-    lock = os.open(os.path.join(os.path.dirname(path), "config.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    lock = os.open(os.path.join(os.path.dirname(path), "settings.flock"), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
         values = _read(path)

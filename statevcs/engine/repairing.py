@@ -1,0 +1,176 @@
+"""Brings a damaged store back to a history in which every state is whole."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass, field, replace
+
+from statevcs import durable
+from statevcs.engine import notices
+from statevcs.engine.workspace import Workspace
+from statevcs.errors import DamagedError
+from statevcs.folder.scan import Scanner
+from statevcs.model import Oid, State
+from statevcs.store import layout, mending, rewrite
+from statevcs.store.names import unescape_save
+from statevcs.store.refs import ABANDONED, MAIN, PINS, REDO, TAGS
+from statevcs.store.survey import Survey, Surveyor
+from statevcs.store.trees import Tree
+
+_QUICK_OBJECTS, _QUICK_SIZE = 100, 4 << 20
+
+
+@dataclass
+class Repair:
+    mended: list[str] = field(default_factory=list)
+    lost: list[int] = field(default_factory=list)
+    lost_saves: list[str] = field(default_factory=list)
+    salvaged: dict[int, int] = field(default_factory=dict)
+    """From a lost state to the pin that holds its undamaged files."""
+
+
+def _newest_are_whole(ws: Workspace, thoroughly: bool) -> bool:
+    store = ws.store
+    try:
+        store.finish_move()
+        if store.is_new():
+            return True
+        head = store.head()
+        needed = [head.main.commit, head.disk.commit]
+        for state in {head.main, head.disk} if thoroughly else ():
+            tree = store.tree(state)
+            _ = tree.meta
+            try:
+                before = store.tree(store.parent(state))
+                _ = before.meta
+                changes = before.changes_to(tree) if state.parent else []
+            except DamagedError:
+                changes = []
+                _ = list(tree.walk())  # raises only if the damage is on this side
+            blobs = [change.new.oid for change in changes[:_QUICK_OBJECTS] if change.new and change.new.oid]
+            needed += [oid for oid in blobs if store.objects.size(oid) <= _QUICK_SIZE]
+        return all(map(store.objects.is_sound, set(needed)))
+    except DamagedError:
+        return False
+
+
+def mend_if_needed(ws: Workspace) -> None:
+    """Looks at the newest state: briefly each time, and closely at the start and after an unclean exit."""
+    if not _newest_are_whole(ws, thoroughly=not ws.is_checked):
+        done = repair(ws)
+        lost = (
+            f"; lost: {', '.join(f'@{each}' for each in done.lost)}" if done.lost else "; no state was lost"
+        )
+        back = (
+            "" if ws.store.is_new() else f", and is back at its last good state, @{ws.store.head().main.id}"
+        )
+        message = f"the store was damaged{back}{lost}"
+        ws.warnings.append(message)
+        notices.post(ws.place.store, "repair", f"{message} (statevcs check clears this note)")
+    ws.is_checked = True
+
+
+def repair(ws: Workspace) -> Repair:
+    """The caller holds the write lock."""
+    store, done = ws.store, Repair()
+    ws.scanned_tree = None
+    for path, content in layout.missing_git_files(store.path).items():
+        durable.replace(path, content)
+        done.mended.append(f"wrote {os.path.basename(path)} again")
+    with contextlib.suppress(DamagedError):
+        store.finish_move()
+    survey = Surveyor(store, ws.progress).run()
+    for _ in range(2):  # mending `packed-refs` can uncover more
+        if survey.bad_refs:
+            done.mended += mending.mend_refs(store, survey.bad_refs)
+            survey = Surveyor(store, ws.progress).run()
+    done.mended += mending.set_damage_aside(store, survey)
+    if damaged := set(survey.broken_paths):
+        _store_disk_again(ws, survey)
+    surveyor = Surveyor(store, ws.progress)
+    survey = surveyor.run()
+    if healed := sorted(
+        survey.states[c].id for c in damaged - survey.broken_paths.keys() if c in survey.states
+    ):
+        done.mended.append(f"made {', '.join(f'@{each}' for each in healed[:20])} whole again, from the disk")
+    if survey.broken_paths or survey.unreadable or survey.bad_refs:
+        _drop_lost(ws, surveyor, survey, done)
+    return done
+
+
+def _store_disk_again(ws: Workspace, survey: Survey) -> None:
+    """An object is named by its content, so storing what is on disk mends any that the disk still has."""
+    whole = [state for state in survey.states.values() if state.commit not in survey.broken_paths]
+    bases = [
+        ws.store.tree(None),
+        *(ws.store.tree(s) for s in sorted(whole, key=lambda state: state.time)[-1:]),
+    ]
+    for base in bases if os.path.isdir(ws.root) else ():
+        ws.cache.clear()
+        scan = Scanner(ws.root, base, ws.rules, ws.reader(), ws.cache).everything()
+        base.edited(scan.changes, scan.meta)
+        ws.store.objects.flush()
+
+
+def _drop_lost(ws: Workspace, surveyor: Surveyor, survey: Survey, done: Repair) -> None:
+    store, refs = ws.store, dict(survey.refs)
+    gone: dict[str, Oid | None] = {}
+    for name in [*(name for name in survey.bad_refs if name != MAIN), *refs]:
+        if name in survey.bad_refs or refs[name] in survey.unreadable:
+            gone[name] = None
+    for name in [*gone, *([MAIN] if MAIN not in refs else [])]:
+        commit = refs.pop(name, b"")
+        is_tip = name in (MAIN, REDO) or name.startswith(ABANDONED)
+        if is_tip and (step := surveyor.step_before(mending.id_of(store, commit) if commit else None)):
+            gone[name] = refs[name] = step.commit
+            surveyor.follow(step)
+    surveyor.check_states()
+
+    def reattached(state: State) -> State:
+        return replace(state, parent=survey.parents.get(state.commit, state.parent))
+
+    refs.setdefault(MAIN, b"")
+    prepared = rewrite.prepare(store, refs, survey.states, survey.broken_paths, reattached)
+    moves = {**gone, **prepared.moves}
+    next_id, new = store.next_id(), []
+    if not moves.get(MAIN, refs[MAIN]):  # no whole step is left on this line
+        new.append(_fresh_start(ws, next_id))
+        moves |= {MAIN: new[0].commit, REDO: None}
+    main = store.state(moves.get(MAIN) or refs[MAIN])
+    for commit, broken in sorted(survey.broken_paths.items(), key=lambda item: survey.states[item[0]].id):
+        state = survey.states[commit]
+        if tree := mending.salvage(store, state, broken):
+            text = f"what could be salvaged of @{state.id}"
+            pin = State(
+                b"", tree, main.commit, next_id + len(new), main.depth + 1, state.time, "rescue", text
+            )
+            new.append(store.write_state(pin))
+            moves[f"{PINS}{pin.id}"], done.salvaged[state.id] = new[-1].commit, pin.id
+    ids = [
+        *(survey.states[c].id for c in survey.broken_paths),
+        *(mending.id_of(store, c) for c in survey.unreadable),
+    ]
+    done.lost = sorted({each for each in ids if each})
+    done.lost_saves = [
+        unescape_save(n.removeprefix(TAGS)) for n, oid in moves.items() if n.startswith(TAGS) and not oid
+    ]
+    store.add_lost_ids(done.lost)
+    if ws.journal.is_open():  # it names commits that are about to change; the next capture keeps the disk
+        store.objects.set_aside(os.path.join(store.path, "journal"))
+        done.mended.append("set the journal of an interrupted restore aside: the folder may be half restored")
+    rewrite.commit(store, "repair", replace(prepared, moves=moves), *new)
+
+
+def _fresh_start(ws: Workspace, state_id: int) -> State:
+    tree: Tree = ws.store.tree(None)
+    scan = (
+        Scanner(ws.root, tree, ws.rules, ws.reader(), ws.cache).everything()
+        if os.path.isdir(ws.root)
+        else None
+    )
+    tree = tree.edited(scan.changes if scan else [], scan.meta if scan else None)
+    return ws.store.write_state(
+        State(b"", tree.oid, None, state_id, 0, time.time(), "offline", "first state after a repair")
+    )

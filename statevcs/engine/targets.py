@@ -1,0 +1,112 @@
+"""Decides where each kind of restore is to go."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from statevcs.engine.workspace import Workspace
+from statevcs.errors import NotFoundError, NothingToDoError, UsageError
+from statevcs.folder.edits import edits
+from statevcs.folder.rules import saw
+from statevcs.history import naming, revert, timeline
+from statevcs.model import Head, State
+from statevcs.store.trees import Tree
+from statevcs.text import count
+
+
+@dataclass(frozen=True)
+class Target:
+    action: str
+    state: State
+    """What goes on disk."""
+    shown: State
+    """Whose id and time the reply gives."""
+    description: str
+    main: State | None = None
+    """Where `main` moves. Without one, the result is a new step, which has `label`."""
+    label: str = ""
+    name: str | None = None
+    steps: int = 0
+    only: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+
+def _short(action: str, wanted: int, taken: int) -> list[str]:
+    return [f"there {'was' if taken == 1 else 'were'} only {count(taken, 'step')} to {action}"] * (
+        taken < wanted
+    )
+
+
+def undo(ws: Workspace, head: Head, wanted: int) -> Target:
+    steps = timeline.steps_to_take(wanted, timeline.undo_depth(head, ws.settings.keep_max_steps), "undo")
+    step = next(itertools.islice(ws.store.ancestry(head.main), steps, None))
+    warnings = _short("undo", wanted, steps)
+    if steps == 1 and (last := ws.store.log.last()) and last.again:
+        warnings.append(
+            "the app had made this step again by itself; if it comes back, statevcs undo 2 goes past it"
+        )
+    left = ws.store.as_left(step)
+    return Target("undo", left, step, head.main.description, step, steps=steps, warnings=warnings)
+
+
+def redo(ws: Workspace, head: Head, wanted: int) -> Target:
+    steps = timeline.steps_to_take(wanted, timeline.redo_depth(head), "redo")
+    step = head.redo and ws.store.on_line(head.redo, head.main.depth + steps)
+    assert step
+    warnings = _short("redo", wanted, steps)
+    return Target(
+        "redo", ws.store.as_left(step), step, step.description, step, steps=steps, warnings=warnings
+    )
+
+
+def missing_folder(head: Head) -> Target:
+    return Target("undo", head.disk, head.main, "the loss of the data folder", head.main, steps=1)
+
+
+def named(ws: Workspace, head: Head, text: str | None, at: str | None, paths: Sequence[str]) -> Target:
+    if (text is None) == (at is None):
+        raise UsageError(
+            "name either a state or a time", "statevcs restore NAME, or statevcs restore --at TIME"
+        )
+    if text is not None:
+        state, name = naming.resolve(ws.store, text)
+    else:
+        from statevcs.history import times
+
+        state, name = naming.on_disk_at(ws.store, times.parse(at or "", time.time()))
+    only = [path for path in paths if path] if all(paths) else []
+    trees = ws.store.tree(state), ws.store.tree(head.disk)
+    for path in only:
+        if all(tree.entry(path) is None and saw(tree.meta, path, False) for tree in trees):
+            raise NotFoundError(
+                f"{path} is neither in {name} nor on disk", "statevcs history -- PATH lists its versions"
+            )
+    what = f"{only[0]} from " if len(only) == 1 else f"{count(len(only), 'path')} from " if only else ""
+    return Target(
+        "restore", state, state, state.description, label=f"restored {what}{name}", name=name, only=only
+    )
+
+
+def reverted(ws: Workspace, head: Head, text: str) -> Target:
+    store = ws.store
+    step, name = naming.resolve(store, text)
+    if not step.is_step:
+        raise UsageError(f"{name} is not a step", "statevcs history lists the steps")
+    if (parent := store.parent(step)) is None:
+        raise NothingToDoError(f"{name} is the oldest state, so there is no step to take back")
+    before: Tree = store.tree(parent)
+    after, now = store.tree(step), store.tree(head.disk)
+    made = edits(before.changes_to(after), before.meta, after.meta, ws.rules)
+    changes = revert.changes_to_revert(store.objects, made, before, now)
+    if not changes:
+        raise NothingToDoError(f"Nothing to revert: what {name} did is already undone")
+    # A commit that no ref names, so that the journal can.
+    state = store.write_state(replace(head.disk, tree=now.edited(changes).oid, id=0, kind="rescue"))
+    store.objects.flush()
+    label = f"reverted @{step.id}: {step.description}"
+    return Target(
+        "revert", state, step, step.description, label=label, name=name, only=[c.path for c in changes]
+    )

@@ -1,0 +1,99 @@
+"""Finds the state that a name, a position, an id, a hash or a time means, and checks new names."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+
+from statevcs.errors import DamagedError, NotFoundError, UsageError
+from statevcs.model import Save, State
+from statevcs.store.names import escape_save
+from statevcs.store.store import Store
+from statevcs.text import count, iso_time, local_time
+
+_MAX_NAME = 240  # bytes, once escaped: a ref is a file
+
+
+def check_name(name: str) -> None:
+    if not name.strip():
+        raise UsageError("a save's name can't be empty", "leave the name out to use the time")
+    if re.fullmatch(r"@?[0-9]+", name):
+        kind = "a state's id" if name.startswith("@") else "a position in statevcs tags"
+        raise UsageError(f"the name '{name}' would read as {kind}", f"try 'save {name}'")
+    try:
+        length = len(escape_save(name).encode(errors="surrogateescape"))
+    except UnicodeEncodeError:
+        raise UsageError("that name is not valid text") from None
+    if length > _MAX_NAME:
+        raise UsageError(
+            f"that name takes {length} bytes, and the limit is {_MAX_NAME}", "put the rest in -m"
+        )
+
+
+def by_id(store: Store, state_id: int) -> State:
+    if not 0 < state_id < store.next_id():
+        raise NotFoundError(f"State '@{state_id}' not found", "statevcs history --all lists the states")
+    if (state := store.state_by_id(state_id)) is None:
+        if state_id in store.lost_ids():
+            raise NotFoundError(
+                f"State '@{state_id}' was lost to damage in the store",
+                "statevcs history --all shows what was salvaged",
+            )
+        raise NotFoundError(
+            f"State '@{state_id}' has expired",
+            "the keep.* settings say how long steps stay; saves never expire",
+        )
+    return state
+
+
+def find_save(saves: list[Save], text: str) -> Save | None:
+    if re.fullmatch(r"[0-9]{1,18}", text) and 0 < int(text) <= len(saves):
+        return saves[int(text) - 1]
+    return next((save for save in saves if save.name == text), None)
+
+
+def not_found(text: str, saves: list[Save]) -> NotFoundError:
+    import difflib
+
+    hint = "statevcs tags lists the saves, and statevcs history the steps"
+    if text.isascii() and text.isdigit():
+        hint = (
+            f"there {'is' if len(saves) == 1 else 'are'} {count(len(saves), 'save')}; a step is named @{text}"
+        )
+    elif near := difflib.get_close_matches(text, [save.name for save in saves], n=1):
+        hint = f"did you mean '{near[0]}'? statevcs tags lists the saves"
+    return NotFoundError(f"State '{text}' not found", hint)
+
+
+def resolve(store: Store, text: str) -> tuple[State, str]:
+    """The state, and what to call it."""
+    if re.fullmatch(r"@[0-9]{1,18}", text):
+        return by_id(store, int(text[1:])), text
+    saves = store.saves()
+    if save := find_save(saves, text):
+        return save.state, save.name
+    if re.fullmatch(r"[0-9a-fA-F]{40}", text):
+        with contextlib.suppress(DamagedError):
+            return _named(store.state(bytes.fromhex(text)))
+    elif re.fullmatch(r"[0-9a-fA-F]{4,39}", text):
+        found = [state for oid, state in store.all_states().items() if oid.hex().startswith(text.lower())]
+        if len(found) > 1:
+            raise UsageError(f"{len(found)} states have a hash that starts with {text}", "give more of it")
+        if found:
+            return _named(found[0])
+    raise not_found(text, saves)
+
+
+def _named(state: State) -> tuple[State, str]:
+    return state, f"@{state.id}" if state.id else state.commit.hex()[:12]
+
+
+def on_disk_at(store: Store, moment: float) -> tuple[State, str]:
+    """What was on disk then, even if it was undone later."""
+    earliest = None
+    for record in store.log.newest_first():
+        if record.time <= moment:
+            return _named(by_id(store, record.state))
+        earliest = record
+    since = f": the history starts at {local_time(iso_time(earliest.time))}" if earliest else ""
+    raise NotFoundError(f"nothing was captured by {local_time(iso_time(moment))}{since}", "give a later time")

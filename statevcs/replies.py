@@ -1,0 +1,164 @@
+"""The shapes of what operations return: the same in `--json`, on the socket and in the Python client.
+
+Fields may be added. None is ever renamed or removed. Times are ISO 8601, and ids are state ids.
+"""
+
+from __future__ import annotations
+
+from typing import NotRequired, TypedDict
+
+
+class PathNote(TypedDict):
+    path: str
+    reason: str
+
+
+class PathChange(TypedDict):
+    path: str
+    change: str
+    """`added`, `removed` or `modified`."""
+
+
+class Rescued(TypedDict):
+    path: str
+    id: int
+
+
+class Step(TypedDict):
+    id: int
+    commit: str
+    time: str
+    description: str
+    kind: str
+    parent: int | None
+    saves: list[str]
+    undone: bool
+    abandoned: bool
+
+
+class History(TypedDict):
+    current: int
+    steps: list[Step]
+
+
+class SaveInfo(TypedDict):
+    position: int
+    name: str
+    id: int
+    time: str
+    message: str
+    description: str
+
+
+class Saves(TypedDict):
+    saves: list[SaveInfo]
+
+
+class Saved(TypedDict):
+    name: str
+    id: int
+    time: str
+    rolled_off: list[str]
+    skipped: list[PathNote]
+    warnings: list[str]
+
+
+class Captured(TypedDict):
+    id: int
+    created: bool
+    """Whether this made a step."""
+    description: str
+    time: str
+    skipped: list[PathNote]
+    warnings: list[str]
+
+
+class Restored(TypedDict):
+    action: str
+    id: int
+    """The state that was asked for."""
+    name: str | None
+    time: str
+    description: str
+    """Of the step that was undone, redone, reverted or restored."""
+    steps: int
+    current: int
+    dry_run: bool
+    complete: bool
+    """False if anything is listed in `left`, `overwritten`, `rescued` or `problems`."""
+    changed: list[str]
+    changes: list[PathChange]
+    left: list[PathNote]
+    overwritten: list[str]
+    """Paths where the app wrote the undone content back."""
+    rescued: list[Rescued]
+    """Paths written during the restore, and the states that keep those writes."""
+    problems: list[str]
+    """Ways in which the app may not have reloaded."""
+    echoes: list[str]
+    warnings: list[str]
+
+
+class Ended(Captured):
+    rolled_back: Restored | None
+
+
+class Recovered(TypedDict):
+    recovered: bool
+    problems: list[str]
+    warnings: list[str]
+
+
+class BatchInfo(TypedDict):
+    label: str
+    owner: str
+
+
+class Status(TypedDict):
+    watching: bool
+    pid: int | None
+    ready: bool
+    """False while the daemon's first scan runs."""
+    healthy: bool
+    """False when capture is failing; `error` says why."""
+    mode: str | None
+    """`events` or `polling`."""
+    folder: str
+    store: str
+    current: int | None
+    description: str | None
+    time: str | None
+    undo: int
+    redo: int
+    saves: int
+    size: int
+    skipped: list[PathNote]
+    busy: list[PathNote]
+    batches: list[BatchInfo]
+    subscribers: list[str]
+    backup: dict[str, object] | None
+    error: str | None
+    hint: str | None
+    warnings: list[str]
+
+
+class Missed(TypedDict):
+    action: str
+    id: int
+    time: str
+
+
+class Event(TypedDict):
+    event: str
+    """`state`, `step`, `save`, `before_restore`, `after_restore` or `stopping`."""
+    current: int | None
+    description: str
+    cursor: float
+    """Give it as `since` when subscribing again, to learn what happened meanwhile."""
+    action: NotRequired[str]
+    target: NotRequired[int | None]
+    name: NotRequired[str]
+    changed: NotRequired[list[str]]
+    missed: NotRequired[list[Missed]]
+    restored: NotRequired[bool]
+    token: NotRequired[int]
