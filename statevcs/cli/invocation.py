@@ -1,0 +1,119 @@
+"""One run of a command: which folder it means, and whether the daemon or this process does the work."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from statevcs import locate, wire
+from statevcs.cli.console import Console
+from statevcs.locate import Place
+from statevcs.model import is_within, no_progress
+
+if TYPE_CHECKING:
+    from statevcs.engine.workspace import Caller, Workspace
+
+Call = Callable[[str, dict[str, Any]], Any]
+
+
+class Invocation:
+    run_for_entry: Callable[[Call, list[str], str], Any]
+    """How a daemon that this command starts runs the commands that are handed to it."""
+
+    def __init__(self, console: Console, in_daemon: Call | None = None) -> None:
+        self.console = console
+        self.directory: str | None = None
+        self.words_after_dashes: list[str] = []
+        self.owner = os.environ.get("STATEVCS_BATCH") or os.urandom(8).hex()
+        self._in_daemon = in_daemon
+
+    @functools.cached_property
+    def place(self) -> Place:
+        return locate.find(self.directory)
+
+    @functools.cached_property
+    def workspace(self) -> Workspace:
+        """The engine in this process. It can work beside a daemon, since they share one lock."""
+        from statevcs.engine.workspace import Workspace
+
+        return Workspace(self.place)
+
+    @property
+    def caller(self) -> Caller:
+        from statevcs.engine.workspace import Caller
+
+        return Caller(os.getpid(), None, self.owner, os.environ.get("STATEVCS_HOOK"), self.console.progress)
+
+    def call(self, op: str, **args: Any) -> Any:
+        """Falls back on this process only if no daemon can be connected to."""
+        if self._in_daemon:
+            return self._in_daemon(op, args)
+        if connection := wire.connect(self.place.store):
+            progress = None if self.console.progress is no_progress else self.console.progress
+            with connection:
+                return connection.call(op, args, progress, owner=self.owner, detach=True)
+        from statevcs.engine import operations
+
+        return operations.call(self.workspace, self.caller, op, args)
+
+    def tell_daemon(self, op: str) -> Any:
+        """None if there is no daemon."""
+        if connection := wire.connect(self.place.store):
+            with connection:
+                return connection.call(op, {})
+        return None
+
+    def named_folder(self, argument: str | None) -> str:
+        """The folder for a command that may have to create the store."""
+        if argument is not None:
+            return os.path.join(self.directory or "", argument)
+        return self.directory or os.environ.get("STATEVCS_DIR") or "."
+
+    def inside(self, paths: Sequence[str]) -> list[str]:
+        """Relative paths start at -C, else at the working folder if that is inside, else at the top."""
+        start = locate.real(self.directory or ".")
+        folder = self.place.folder
+        return [locate.inside(folder, path, start if is_within(start, folder) else folder) for path in paths]
+
+    def close(self) -> None:
+        if "workspace" in vars(self):
+            from statevcs.engine import upkeep
+
+            self.workspace.close()
+            upkeep.start_if_due(self.workspace)
+
+
+pass_invocation = click.make_pass_decorator(Invocation)
+
+
+def _set_json(context: click.Context, _: click.Parameter, value: bool) -> None:
+    if value and (invocation := context.find_object(Invocation)):
+        invocation.console.as_json = True
+
+
+json_option = click.option(
+    "--json",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_set_json,
+    help="Give the result as JSON.",
+)
+
+
+class PathsCommand(click.Command):
+    """A command that takes paths after `--`, which click would mix up with its other arguments."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            args, paths = args[: args.index("--")], args[args.index("--") + 1 :]
+            if invocation := ctx.find_object(Invocation):
+                invocation.words_after_dashes = paths
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- PATH...]"]

@@ -1,0 +1,69 @@
+"""The `run` command: all that another program writes, as one step."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import subprocess
+
+import click
+
+from statevcs.cli import outcomes
+from statevcs.cli.console import PARTLY_DONE
+from statevcs.cli.invocation import Invocation, pass_invocation
+from statevcs.errors import DisconnectedError, StatevcsError, explain
+from statevcs.replies import Ended
+
+
+def _execute(run: Invocation, command: tuple[str, ...]) -> int:
+    """Returns the status as a shell would give it."""
+    child: subprocess.Popen[bytes] | None = None
+
+    def pass_on(number: int, _frame: object) -> None:
+        if child and number != signal.SIGINT:  # Ctrl-C reaches it from the terminal
+            child.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, pass_on)
+    try:
+        # With this variable, a statevcs command inside counts as the batch's owner.
+        child = subprocess.Popen(command, env={**os.environ, "STATEVCS_BATCH": run.owner}, close_fds=False)
+    except OSError as error:
+        run.console.note(f"error: cannot run {command[0]}: {error.strerror}")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    return status if (status := child.wait()) >= 0 else 128 - status
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-m", "--message", metavar="TEXT", help="The step's label. By default, the command.")
+@click.option("--rollback-on-error", is_flag=True, help="If CMD fails, undo what it wrote.")
+@click.argument("command", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
+@pass_invocation
+def run(run: Invocation, message: str | None, rollback_on_error: bool, command: tuple[str, ...]) -> int:
+    """Run a command, and make all that it writes one step. Exits as it did.
+
+    \b
+      statevcs run -m "migrate to v2" --rollback-on-error -- ./migrate.sh
+    """
+    from statevcs.history.formats.masking import mask
+
+    label = message or mask(shlex.join(command))[:200]
+    batch = run.call("begin", label=label, alone=rollback_on_error)["batch"]
+    status = _execute(run, command)
+    ending = {"batch": batch, "rollback": rollback_on_error and status != 0}
+    try:
+        try:
+            reply: Ended = run.call("end", **ending)
+        except DisconnectedError:
+            reply = run.call("end", **ending)  # refused if the first got through
+    except (StatevcsError, OSError) as error:
+        run.console.fail(explain(error))
+        return status or PARTLY_DONE
+    if undone := reply["rolled_back"]:
+        done = "Rolled back" if undone["complete"] else "Partly rolled back"
+        run.console.note(f"{done}: {label} (statevcs redo brings back what it wrote)")
+        run.console.warn(*outcomes.shortfalls(undone))
+    elif reply["created"]:
+        run.console.note(f"Captured @{reply['id']}: {reply['description']}")
+    return status

@@ -1,0 +1,79 @@
+"""The commands that keep what is on disk: snapshot, tag and tags."""
+
+from __future__ import annotations
+
+import click
+
+from statevcs.cli import outcomes
+from statevcs.cli.console import Line
+from statevcs.cli.invocation import Invocation, json_option, pass_invocation
+from statevcs.errors import UsageError
+from statevcs.replies import Captured, Saved, SaveInfo, Saves
+from statevcs.text import local_time
+
+
+@click.command()
+@click.option("-m", "--message", metavar="TEXT", help="Describe the step yourself.")
+@json_option
+@pass_invocation
+def snapshot(run: Invocation, message: str | None) -> None:
+    """Capture now, without waiting for writes to settle."""
+    reply: Captured = run.call("snapshot", message=message)
+    run.console.result(reply)
+    verb = "Captured" if reply["created"] else "No changes since"
+    run.console.say(f"{verb} @{reply['id']}: {reply['description']}")
+    run.console.warn(*reply["warnings"], *outcomes.skipped(reply["skipped"]))
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("-m", "--message", metavar="TEXT", default="", help="A note to keep with the save.")
+@click.option("-f", "--force", is_flag=True, help="Move the name, if a save has it already.")
+@click.option("-d", "--delete", is_flag=True, help="Delete the save with this name or position.")
+@json_option
+@pass_invocation
+def tag(run: Invocation, name: str | None, message: str, force: bool, delete: bool) -> None:
+    """Save what is on disk now, under a name. Also: save.
+
+    Without NAME, the time is the name. A save never expires, unless keep.max_saves is set.
+    """
+    if delete and name is None:
+        raise UsageError("-d needs the name of a save", "statevcs tags lists them")
+    reply: Saved = (
+        run.call("untag", name=name) if delete else run.call("tag", name=name, message=message, force=force)
+    )
+    run.console.result(reply)
+    if delete:
+        run.console.say(f"Deleted save: {reply['name']} (it was @{reply['id']})")
+        return
+    run.console.say(f"State saved: {reply['name']} ({local_time(reply['time'])})")
+    rolled_off = [f"the oldest save, '{old}', rolled off (keep.max_saves)" for old in reply["rolled_off"]]
+    run.console.warn(*reply["warnings"], *rolled_off, *outcomes.skipped(reply["skipped"]))
+
+
+def _line(save: SaveInfo, width: int) -> Line:
+    return [
+        (f"{save['position']:>3}  ", None),
+        (save["name"].ljust(width), "green"),
+        (f"  {local_time(save['time'])}  ", None),
+        (f"@{save['id']}", "yellow"),
+        (f"  {save['message']}".rstrip(), None),
+    ]
+
+
+def list_saves(run: Invocation) -> None:
+    reply: Saves = run.call("tags")
+    run.console.result(reply)
+    width = min(40, max((len(save["name"]) for save in reply["saves"]), default=0))
+    if reply["saves"]:
+        run.console.page(_line(save, width) for save in reply["saves"])
+    else:
+        run.console.say("No saves yet; statevcs tag NAME makes one")
+
+
+@click.command()
+@json_option
+@pass_invocation
+def tags(run: Invocation) -> None:
+    """List the saves, numbered, newest first."""
+    list_saves(run)

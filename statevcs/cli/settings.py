@@ -1,0 +1,158 @@
+"""The commands that change settings: config and hook."""
+
+from __future__ import annotations
+
+import json
+import os
+
+import click
+
+from statevcs.cli.invocation import Invocation, json_option, pass_invocation
+from statevcs.errors import UsageError
+
+
+def _path(run: Invocation) -> str:
+    return os.path.join(run.place.store, "config.toml")
+
+
+def _show(run: Invocation, values: dict[str, object]) -> None:
+    for key, value in values.items():
+        run.console.say(
+            f"{key} is not set" if value is None else f"{key} = {json.dumps(value, ensure_ascii=False)}"
+        )
+
+
+def _changed(run: Invocation, key: str) -> None:
+    from statevcs import config as settings
+    from statevcs.errors import SettingsError
+
+    run.tell_daemon("reload")
+    try:
+        value = settings.get(_path(run), key)
+    except SettingsError as error:
+        run.console.result({"key": key, "value": None})
+        run.console.warn(f"{key} was changed, but the settings are still not in force: {error.message}")
+    else:
+        run.console.result({"key": key, "value": value})
+        _show(run, {key: value})
+
+
+@click.group()
+def config() -> None:
+    """Read and change the settings.
+
+    They are kept in config.toml in the store. A running daemon has a change by the time this returns.
+    """
+
+
+@config.command("get")
+@click.argument("key")
+@json_option
+@pass_invocation
+def get(run: Invocation, key: str) -> None:
+    """Print one setting; a list, one item a line."""
+    from statevcs import config as settings
+
+    value = settings.get(_path(run), key)
+    run.console.result({"key": key, "value": value})
+    for item in value if isinstance(value, list) else [] if value is None else [value]:
+        run.console.say(str(item))
+
+
+@config.command("set", context_settings={"ignore_unknown_options": True})
+@click.argument("key")
+@click.argument("words", metavar="VALUE...", nargs=-1, required=True)
+@json_option
+@pass_invocation
+def set_(run: Invocation, key: str, words: tuple[str, ...]) -> None:
+    """Change one setting. A list takes several values, and is replaced."""
+    from statevcs import config as settings
+
+    settings.set_value(_path(run), key, words)
+    _changed(run, key)
+
+
+@config.command("unset")
+@click.argument("key")
+@json_option
+@pass_invocation
+def unset(run: Invocation, key: str) -> None:
+    """Put one setting back to its default."""
+    from statevcs import config as settings
+
+    settings.unset(_path(run), key)
+    if key in settings.KEYS:
+        _changed(run, key)
+    else:
+        run.tell_daemon("reload")
+
+
+@config.command("list")
+@json_option
+@pass_invocation
+def list_(run: Invocation) -> None:
+    """Print every setting."""
+    from statevcs import config as settings
+
+    values = settings.listing(_path(run))
+    run.console.result(values)
+    _show(run, values)
+
+
+@click.group()
+def hook() -> None:
+    """Set up an app from a recipe: nginx, redis and others."""
+
+
+@hook.command("list")
+@json_option
+@pass_invocation
+def list_recipes(run: Invocation) -> None:
+    """List the recipes and their parameters."""
+    from statevcs.host import recipes
+
+    rows = []
+    for recipe in recipes.recipes():
+        run.console.say(
+            f"{recipe.name}: {recipe.summary}{'' if recipe.tested else ' (untested with a real program)'}"
+        )
+        for each in recipe.parameters:
+            run.console.say(
+                f"    {each.name}: {each.help}{f' (default: {each.default})' if each.default else ''}"
+            )
+        parameters = [{"name": p.name, "help": p.help, "default": p.default} for p in recipe.parameters]
+        rows.append(
+            {
+                "name": recipe.name,
+                "summary": recipe.summary,
+                "tested": recipe.tested,
+                "parameters": parameters,
+            }
+        )
+    run.console.result({"recipes": rows})
+
+
+@hook.command("add")
+@click.argument("name")
+@click.argument("words", metavar="[KEY=VALUE]...", nargs=-1)
+@json_option
+@pass_invocation
+def add(run: Invocation, name: str, words: tuple[str, ...]) -> None:
+    """Apply a recipe to the settings.
+
+    \b
+      statevcs hook add redis port=6380
+    """
+    from statevcs.host import recipes
+
+    if bad := next((word for word in words if "=" not in word), None):
+        raise UsageError(f"'{bad}' is not of the form KEY=VALUE", "statevcs hook list shows the parameters")
+    parameters = {key: value for key, _, value in (word.partition("=") for word in words)}
+    written = recipes.apply(name, parameters, _path(run), run.place.folder)
+    run.tell_daemon("reload")
+    run.console.result({"name": name, "settings": written})
+    _show(run, written)
+    for line in (
+        next(recipe.notes for recipe in recipes.recipes() if recipe.name == name).strip().splitlines()
+    ):
+        run.console.note(line)

@@ -1,0 +1,101 @@
+"""The commands that put a state back on disk: undo, redo, restore, revert and recover."""
+
+from __future__ import annotations
+
+import click
+
+from statevcs.cli import outcomes, saves
+from statevcs.cli.console import PARTLY_DONE
+from statevcs.cli.invocation import Invocation, PathsCommand, json_option, pass_invocation
+from statevcs.errors import UsageError
+from statevcs.replies import Recovered
+
+
+def _steps(text: str, action: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text[:18]) > 0):
+        raise UsageError(
+            f"N must be a number of steps, 1 or more, not '{text}'",
+            f"statevcs {action} 3 takes three steps; statevcs restore goes to a save or an id",
+        )
+    return int(text[:18])
+
+
+@click.command()
+@click.argument("steps", metavar="[N]", default="1")
+@json_option
+@pass_invocation
+def undo(run: Invocation, steps: str) -> int:
+    """Take back the last step, or the last N.
+
+    What was written a moment ago counts, even if it has not been captured yet.
+    """
+    return outcomes.report(run.console, run.call("undo", steps=_steps(steps, "undo")))
+
+
+@click.command()
+@click.argument("steps", metavar="[N]", default="1")
+@json_option
+@pass_invocation
+def redo(run: Invocation, steps: str) -> int:
+    """Bring back the step that was undone, or N of them.
+
+    A new write ends redo. The undone steps stay in `statevcs history --all`.
+    """
+    return outcomes.report(run.console, run.call("redo", steps=_steps(steps, "redo")))
+
+
+@click.command(cls=PathsCommand)
+@click.argument("state", required=False)
+@click.option("--at", metavar="TIME", help="What was on disk then: 10m, 14:30, 'yesterday 14:00', a date.")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+@json_option
+@pass_invocation
+def restore(run: Invocation, state: str | None, at: str | None, dry_run: bool) -> int:
+    """Go back to a save, a state or a time. This can be undone.
+
+    STATE is a save's name, its position in `statevcs tags`, an id such as @12, or a commit hash. With no
+    argument, the saves are listed.
+
+    \b
+      statevcs restore "before cleanup"
+      statevcs restore --at "10 minutes ago"
+      statevcs restore @12 -- todo.txt
+    """
+    if state is None and at is None and not run.words_after_dashes:
+        saves.list_saves(run)
+        return 0
+    paths = run.inside(run.words_after_dashes)
+    return outcomes.report(run.console, run.call("restore", state=state, at=at, paths=paths, dry_run=dry_run))
+
+
+@click.command()
+@click.argument("state")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+@json_option
+@pass_invocation
+def revert(run: Invocation, state: str, dry_run: bool) -> int:
+    """Take back one old step, and keep the later ones.
+
+    If a later step changed the same thing, that is named and nothing is written.
+    """
+    return outcomes.report(run.console, run.call("revert", state=state, dry_run=dry_run))
+
+
+@click.command()
+@click.option("--finish", is_flag=True, help="Complete the restore.")
+@click.option("--abort", is_flag=True, help="Take it back.")
+@json_option
+@pass_invocation
+def recover(run: Invocation, finish: bool, abort: bool) -> int:
+    """End a restore that was interrupted.
+
+    This happens by itself, unless a file of that restore has been written since. Whichever you choose, the
+    folder as it is now is kept as a state first.
+    """
+    if finish and abort:
+        raise UsageError("--finish and --abort contradict each other", "choose one")
+    reply: Recovered = run.call("recover", choice="finish" if finish else "abort" if abort else None)
+    run.console.result(reply)
+    for line in reply["warnings"]:
+        run.console.say(line[0].upper() + line[1:])
+    return PARTLY_DONE if reply["problems"] else 0

@@ -1,0 +1,117 @@
+"""The commands that look after the store: check, gc and forget."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+
+import click
+
+from statevcs.cli import outcomes
+from statevcs.cli.console import PARTLY_DONE
+from statevcs.cli.invocation import Invocation, json_option, pass_invocation
+from statevcs.errors import RefusedError
+from statevcs.text import count, printable, size
+
+
+def _ids(ids: list[int]) -> str:
+    """`@1 to @40, @42`."""
+    runs: list[list[int]] = []
+    for each in ids:
+        if runs and runs[-1][1] == each - 1:
+            runs[-1][1] = each
+        else:
+            runs.append([each, each])
+    return ", ".join(f"@{first}" if first == last else f"@{first} to @{last}" for first, last in runs)
+
+
+@click.command()
+@click.option("--repair", is_flag=True, help="Mend what can be mended, and set the rest aside.")
+@json_option
+@pass_invocation
+def check(run: Invocation, repair: bool) -> int:
+    """Verify every state and save."""
+    from statevcs.engine import checking
+
+    reply, say = checking.check(run.workspace, run.caller, repair=repair), run.console.say
+    run.console.result(reply)
+    for line in outcomes.at_most(reply["mended"]):
+        say(f"Mended: {line}")
+    if reply["lost"]:
+        say(f"Lost: {_ids(reply['lost'])}")
+    for name in reply["lost_saves"]:
+        say(f"Lost: the save '{name}'")
+    for line in outcomes.at_most(
+        [f"the undamaged files of @{s['id']} are in @{s['as']}" for s in reply["salvaged"]]
+    ):
+        say(f"Salvaged: {line}")
+    for line in outcomes.at_most(reply["problems"]):
+        say(f"Problem: {line}")
+    if reply["ok"]:
+        say(f"The store is sound: {count(reply['states'], 'state')}, {count(reply['saves'], 'save')}")
+        return PARTLY_DONE if reply["lost"] or reply["lost_saves"] else 0
+    if reply["damaged"]:
+        say(f"Damaged: {_ids(reply['damaged'])}")
+    run.console.note("error: the store is damaged")
+    run.console.note(
+        "hint: statevcs clone brings back a backup" if repair else "hint: statevcs check --repair"
+    )
+    return 1
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Show what would expire, and change nothing.")
+@click.option("--auto", type=click.Choice(["idle", "busy"]), hidden=True)
+@json_option
+@pass_invocation
+def gc(run: Invocation, dry_run: bool, auto: str | None) -> None:
+    """Prune expired steps and pack, now. This also happens by itself."""
+    from statevcs.engine import upkeep
+
+    if auto:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(OSError):
+            os.nice(5)
+    reply = upkeep.gc(run.workspace, run.caller, dry_run=dry_run, auto=auto)
+    run.console.result(reply)
+    expired = (
+        f"{count(len(reply['expired']), 'state')}: {_ids(reply['expired'])}"
+        if reply["expired"]
+        else "nothing"
+    )
+    run.console.say(f"{'Would prune' if dry_run else 'Pruned'} {expired}")
+    if not dry_run:
+        run.console.say(f"The store went from {size(reply['size_before'])} to {size(reply['size'])}")
+    run.console.warn(*reply["warnings"])
+
+
+@click.command()
+@click.argument("path", type=click.Path(readable=False))
+@click.option("-y", "--yes", is_flag=True, help="Ask nothing: forget it, and ignore it from now on.")
+@click.option("--ignore/--no-ignore", default=None, help="Whether to ignore it from now on.")
+@json_option
+@pass_invocation
+def forget(run: Invocation, path: str, yes: bool, ignore: bool | None) -> None:
+    """Remove a path from all history, for good. The file itself stays."""
+    from statevcs.engine import forgetting
+
+    (inside,) = run.inside([path])
+    holders = forgetting.holding(run.workspace, run.caller, inside)
+    if not yes:
+        question = f"Remove {printable(inside)} from {count(holders, 'state')}? This can't be undone."
+        try:
+            if not click.confirm(question, err=True):
+                raise RefusedError("nothing was forgotten")
+        except click.Abort:
+            raise RefusedError("nothing was forgotten", "--yes does it without asking") from None
+        if ignore is None and sys.stdin.isatty():
+            ignore = click.confirm(
+                "Ignore it from now on? If not, it is stored again.", default=True, err=True
+            )
+    reply = forgetting.forget(run.workspace, run.caller, inside, ignore=ignore is not False)
+    run.tell_daemon("reload")
+    run.console.result(reply)
+    run.console.say(f"Forgot {inside}" + (", and added it to the setting ignore" if reply["ignored"] else ""))
+    run.console.warn(*reply["warnings"])

@@ -1,0 +1,212 @@
+"""The commands that begin and end watching: init, watch, start, stop and status."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from statevcs import locate, locks, text, wire
+from statevcs.cli import outcomes
+from statevcs.cli.invocation import Invocation, json_option, pass_invocation
+from statevcs.errors import NotFoundError, explain
+from statevcs.replies import Captured, Status
+
+_FLAGS = {
+    "signal": "reload.signal",
+    "pidfile": "reload.pidfile",
+    "reload": "reload.after",
+    "settle": "settle_ms",
+}
+
+
+def _founding_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--force", is_flag=True, help="Allow the home folder, or a folder above it."),
+        click.option("--store", metavar="PATH", help="Keep the store here, and not in DIR/.statevcs."),
+        click.argument("folder", metavar="[DIR]", required=False, type=click.Path(readable=False)),
+    ):
+        command = option(command)
+    return command
+
+
+def _daemon_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--settle", metavar="MS", help="How long writes must pause to make a step."),
+        click.option("--reload", metavar="CMD", help="Run this shell command after each restore."),
+        click.option("--pidfile", metavar="FILE", type=click.Path(), help="The file with the app's pid."),
+        click.option("--signal", metavar="NAME", help="Send the app this signal after each restore."),
+    ):
+        command = option(command)
+    return _founding_options(command)
+
+
+def _found(run: Invocation, folder: str | None, store: str | None, force: bool) -> bool:
+    from statevcs.engine import founding
+
+    directory = run.named_folder(folder)
+    if folder is None and run.directory is None and store is None:
+        with contextlib.suppress(NotFoundError):
+            directory = locate.find().folder
+    run.place, is_new = founding.found(directory, store, force=force)
+    return is_new
+
+
+def _overrides(flags: dict[str, str | None]) -> dict[str, str]:
+    from statevcs import config
+
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    if "pidfile" in given:
+        given["pidfile"] = os.path.abspath(given["pidfile"])
+    config.override(config.Settings(), {_FLAGS[flag]: value for flag, value in given.items()})
+    return given
+
+
+@click.command()
+@_founding_options
+@json_option
+@pass_invocation
+def init(run: Invocation, folder: str | None, store: str | None, force: bool) -> None:
+    """Create the store and capture the first state. Safe to repeat.
+
+    A store inside the data folder moves with it. One outside (--store) survives its deletion.
+    """
+    is_new = _found(run, folder, store, force)
+    reply: Captured = run.call("snapshot")
+    run.console.result({**reply, "folder": run.place.folder, "store": run.place.store, "created": is_new})
+    verb = "Versioning" if is_new else "Already versioning"
+    run.console.say(f"{verb} {run.place.folder} (@{reply['id']} {reply['description']})")
+    run.console.warn(*outcomes.skipped(reply["skipped"]))
+
+
+@click.command()
+@_daemon_options
+@click.option("--report-to", type=int, hidden=True)
+@pass_invocation
+def watch(
+    run: Invocation,
+    /,
+    folder: str | None,
+    store: str | None,
+    force: bool,
+    report_to: int | None,
+    **flags: str | None,
+) -> None:
+    """Watch a folder in the foreground, until Ctrl-C. Runs init if needed."""
+    from statevcs.daemon import detach
+    from statevcs.daemon.daemon import Daemon
+
+    report = None if report_to is None else detach.Report(report_to)
+    for name in ("STATEVCS_HOOK", "STATEVCS_BATCH"):
+        os.environ.pop(name, None)
+    try:
+        overrides = {_FLAGS[flag]: value for flag, value in _overrides(flags).items()}
+        _found(run, folder, store, force)
+        detach.set_up_log(run.place, detached=report is not None)
+        daemon = Daemon(run.place, overrides, run.run_for_entry)
+        if report:
+            daemon.run(report.progress, report.ready)
+        else:
+            daemon.run(run.console.progress, run.console.wipe)
+    except Exception as error:
+        if report:
+            logging.getLogger("statevcs").error("%s", explain(error).message)
+            report.failed(explain(error))
+        raise
+
+
+@click.command()
+@_daemon_options
+@json_option
+@pass_invocation
+def start(run: Invocation, /, folder: str | None, store: str | None, force: bool, **flags: str | None) -> int:
+    """Watch a folder in the background. Runs init if needed."""
+    from statevcs.daemon import detach
+
+    options = [f"--{flag}={value}" for flag, value in _overrides(flags).items()]
+    _found(run, folder, store, force)
+    pid = detach.start(run.place, options, run.console.progress)
+    reply: Status = run.call("status")
+    run.console.result({**reply, "log": locate.log_path(run.place)})
+    run.console.say(f"Watching {run.place.folder} (process {pid})")
+    run.console.warn(*reply["warnings"])
+    run.console.warn(*outcomes.skipped(reply["skipped"]))
+    if not reply["healthy"]:
+        run.console.warn(f"capture is failing: {reply['error']}")
+        run.console.note(f"hint: {reply['hint'] or 'statevcs status'}")
+    return 0 if reply["healthy"] else 3
+
+
+def stop_daemon(run: Invocation) -> int | None:
+    """Returns once it has gone, with its pid. None if there was no daemon."""
+    stopped = None
+    while pid := locks.daemon_pid(run.place.store):
+        if stopped is None and run.tell_daemon("stop"):
+            stopped = pid
+        elif stopped is None and not os.path.exists(os.path.join(run.place.store, wire.SOCKET_NAME)):
+            with contextlib.suppress(ProcessLookupError):  # starting, stopping, or its socket was deleted
+                os.kill(stopped := pid, signal.SIGTERM)
+        elif stopped not in (None, pid):
+            break  # another has been started since
+        time.sleep(0.01)
+    return stopped
+
+
+@click.command()
+@json_option
+@pass_invocation
+def stop(run: Invocation) -> None:
+    """Capture what is pending, and stop watching."""
+    pid = stop_daemon(run)
+    run.console.result({"watching": False, "stopped": pid})
+    run.console.say(
+        f"Stopped watching {run.place.folder}" if pid else f"Nothing was watching {run.place.folder}"
+    )
+
+
+def _backup_line(backup: dict[str, Any]) -> str:
+    good = f"@{backup['id']} at {text.local_time(backup['time'])}" if backup.get("time") else "none yet"
+    failure = f"; the last attempt failed: {backup['error']}" if backup.get("error") else ""
+    return f"{good}, to {backup['url']}{failure}"
+
+
+@click.command()
+@json_option
+@pass_invocation
+def status(run: Invocation) -> int:
+    """Show where the history stands, and whether capture works."""
+    reply: Status = run.call("status")
+    say = run.console.say
+    run.console.result(reply)
+    if reply["watching"]:
+        how = ", polling" * (reply["mode"] == "polling") + ", first scan under way" * (not reply["ready"])
+        say(f"Watching {reply['folder']} (process {reply['pid']}{how})")
+    else:
+        say(f"Not watching {reply['folder']} (statevcs start begins)")
+    if reply["time"]:
+        say(f"Current: @{reply['current']} {reply['description']} ({text.local_time(reply['time'])})")
+        say(f"Undo:    {text.count(reply['undo'], 'step')}")
+        say(f"Redo:    {text.count(reply['redo'], 'step')}")
+    say(f"Store:   {reply['store']} ({text.size(reply['size'])}, {text.count(reply['saves'], 'save')})")
+    if reply["backup"]:
+        say(f"Backup:  {_backup_line(reply['backup'])}")
+    for batch in reply["batches"]:
+        say(f"Batch:   '{batch['label']}', opened by {batch['owner']}")
+    if reply["subscribers"]:
+        say(f"Apps:    {', '.join(reply['subscribers'])}")
+    for title, notes in (("Skipped:", reply["skipped"]), ("Busy:   ", reply["busy"])):
+        for line in outcomes.at_most([f"{note['path']}: {note['reason']}" for note in notes]):
+            say(f"{title} {line}")
+    for warning in reply["warnings"]:
+        say(f"Note:    {warning}")
+    if reply["error"]:
+        say(f"Error:   {reply['error']}")
+    if reply["hint"]:
+        say(f"Hint:    {reply['hint']}")
+    return 0 if reply["healthy"] else 1

@@ -1,0 +1,198 @@
+"""The Python API. It uses the standard library alone, and always goes through the daemon.
+
+Reading a database file inside the app's own process would drop the app's locks on it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+from statevcs import locate, wire
+from statevcs.errors import DisconnectedError, NotFoundError, RefusedError, StatevcsError, from_code
+from statevcs.launch import command_for
+from statevcs.replies import Captured, Event, History, Restored, Saved, Saves, Status
+from statevcs.subscription import Subscription, is_in_callback
+
+__all__ = ["Client", "StatevcsError", "Subscription", "connect"]
+
+_READ_ONLY = ("status", "history", "tags")
+_START_ATTEMPTS = 3
+
+
+def connect(directory: str | os.PathLike[str] = ".", *, name: str | None = None) -> Client:
+    """Opens the history of a data folder, creating its store and starting its daemon if need be.
+
+    `name` is how `statevcs status` and error messages refer to this program.
+    """
+    return Client(directory, name=name)
+
+
+class Client:
+    """Safe to share between threads. Every method raises `StatevcsError` when it fails."""
+
+    def __init__(self, directory: str | os.PathLike[str] = ".", *, name: str | None = None) -> None:
+        if os.name != "posix":
+            raise StatevcsError("statevcs doesn't support Windows yet")
+        self.folder = locate.real(os.fspath(directory))
+        self.name = name or os.path.basename(sys.argv[0] if sys.argv else "") or "python"
+        self._owner = os.environ.get("STATEVCS_BATCH") or os.urandom(8).hex()
+        self._subscriptions: list[Subscription] = []
+        with self._connect():
+            pass
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends the subscriptions. The daemon goes on watching."""
+        while self._subscriptions:
+            self._subscriptions.pop().close()
+
+    def _connect(self, start: bool = True) -> wire.Connection:
+        error: StatevcsError = DisconnectedError(f"no daemon is watching {self.folder}", "statevcs start")
+        for attempts_left in reversed(range(_START_ATTEMPTS + 1)):
+            if place := locate.at(self.folder):
+                locate.check_owner(place.store)
+                if connection := wire.connect(place.store):
+                    return connection
+            if not start or not attempts_left:
+                break
+            error = self._start_daemon() or error  # it may lose a race with another starter, which is as good
+        raise error
+
+    def _start_daemon(self) -> StatevcsError | None:
+        command = command_for(self.folder, "start", "--json")
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        if done.returncode == 0:
+            return None
+        try:
+            failure = json.loads(done.stdout)
+            return from_code(failure["code"], failure["error"], failure["hint"])
+        except (ValueError, KeyError):
+            return DisconnectedError(
+                f"the daemon didn't start: {done.stderr.decode(errors='replace').strip()}"
+            )
+
+    def _call(self, op: str, **args: object) -> Any:
+        if op not in _READ_ONLY and is_in_callback(self.folder):
+            raise RefusedError(
+                f"{op} can't be called from before_restore or after_restore: the restore waits"
+            )
+        with self._connect() as connection:
+            return connection.call(op, args, name=self.name, owner=self._owner, detach=True)
+
+    def _inside(self, paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+        return [locate.inside(self.folder, os.fspath(path), self.folder) for path in paths]
+
+    def status(self) -> Status:
+        return cast(Status, self._call("status"))
+
+    def history(
+        self,
+        limit: int | None = None,
+        *,
+        all: bool = False,
+        since: str | None = None,
+        paths: Sequence[str | os.PathLike[str]] = (),
+    ) -> History:
+        """The steps, newest first. `all` adds abandoned lines and pins."""
+        return cast(
+            History, self._call("history", limit=limit, all=all, since=since, paths=self._inside(paths))
+        )
+
+    def tags(self) -> Saves:
+        return cast(Saves, self._call("tags"))
+
+    def snapshot(self, message: str | None = None) -> Captured:
+        """Captures now. Once this returns, the state survives a crash or a power cut."""
+        return cast(Captured, self._call("snapshot", message=message))
+
+    def tag(self, name: str | None = None, message: str = "", *, force: bool = False) -> Saved:
+        """Saves what is on disk now. Without a name, the time is the name."""
+        return cast(Saved, self._call("tag", name=name, message=message, force=force))
+
+    def untag(self, name: str) -> Saved:
+        return cast(Saved, self._call("untag", name=name))
+
+    def undo(self, steps: int = 1) -> Restored:
+        """Look at `complete` in the result: a restore that left something undone doesn't raise."""
+        return cast(Restored, self._call("undo", steps=steps))
+
+    def redo(self, steps: int = 1) -> Restored:
+        return cast(Restored, self._call("redo", steps=steps))
+
+    def restore(
+        self,
+        state: str | int | None = None,
+        *,
+        at: str | None = None,
+        paths: Sequence[str | os.PathLike[str]] = (),
+        dry_run: bool = False,
+    ) -> Restored:
+        """`state` is a save's name, its position in `tags`, an id such as `"@12"`, or a commit hash."""
+        text = None if state is None else str(state)
+        return cast(
+            Restored, self._call("restore", state=text, at=at, paths=self._inside(paths), dry_run=dry_run)
+        )
+
+    def revert(self, state: str, *, dry_run: bool = False) -> Restored:
+        """Takes back that one step, and keeps the later ones."""
+        return cast(Restored, self._call("revert", state=state, dry_run=dry_run))
+
+    def resume(self) -> Restored | None:
+        """After a crash inside a batch, goes back to the last whole step. None if there was no such crash."""
+        return cast("Restored | None", self._call("resume"))
+
+    @contextlib.contextmanager
+    def batch(self, label: str = "") -> Iterator[None]:
+        """All that is written inside is one step. If the body raises, the step is marked incomplete."""
+        if is_in_callback(self.folder):  # what is written there is an echo, which makes no step
+            yield
+            return
+        token, failed = os.urandom(8).hex(), True
+        try:
+            self._call("begin", label=label, batch=token)
+        except DisconnectedError:
+            self._end(token, failed=False)
+            self._call("begin", label=label, batch=(token := os.urandom(8).hex()))
+        try:
+            yield
+            failed = False
+        finally:
+            self._end(token, failed=failed)
+
+    def _end(self, token: str, *, failed: bool) -> None:
+        # A batch outlives the daemon, and ending it twice does no harm.
+        with contextlib.suppress(NotFoundError):
+            try:
+                self._call("end", batch=token, failed=failed)
+            except DisconnectedError:
+                self._call("end", batch=token, failed=failed)
+
+    def subscribe(
+        self,
+        *,
+        before_restore: Callable[..., object] | None = None,
+        after_restore: Callable[..., object] | None = None,
+        on_event: Callable[[Event], object] | None = None,
+    ) -> Subscription:
+        """Calls these from a thread of its own. A restore waits for the first two, whoever asked for it.
+
+        `before_restore` should abort work in flight; if it raises, nothing is restored. `after_restore`
+        should reload. Each gets the list of changed paths, if it takes an argument. `on_event` gets every
+        event, starting with the current state.
+        """
+        subscription = Subscription(
+            self.folder, self._connect, self.name, before_restore, after_restore, on_event
+        )
+        self._subscriptions.append(subscription)
+        return subscription

@@ -1,0 +1,206 @@
+"""The daemon's life: start, serve and watch, and stop with nothing left uncaptured."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from statevcs import __version__, locks, wire
+from statevcs.daemon.chores import Chores
+from statevcs.daemon.server import Server
+from statevcs.daemon.subscribers import Subscribers
+from statevcs.daemon.watcher import Watcher, identity
+from statevcs.daemon.worker import Worker
+from statevcs.engine import operations, status
+from statevcs.engine.session import refuse_hooks
+from statevcs.engine.workspace import Caller, Workspace
+from statevcs.errors import NotFoundError, StatevcsError, explain
+from statevcs.locate import Place
+from statevcs.model import Progress
+from statevcs.replies import Event, Status
+
+RunCommand = Callable[[Callable[[str, dict[str, Any]], Any], list[str], str], Any]
+"""Runs a command line, given a way to call operations, its arguments and the caller's surroundings."""
+
+_log = logging.getLogger("statevcs")
+_TICK = 1.0
+
+
+class _LoggingSubscribers(Subscribers):
+    def __init__(self, with_descriptions: bool) -> None:
+        super().__init__()
+        self._with_descriptions = with_descriptions
+
+    def announce(self, event: Event) -> None:
+        if event["event"] == "step":
+            _log.info(
+                "@%s %s", event["current"], event["description"] if self._with_descriptions else "captured"
+            )
+        super().announce(event)
+
+
+class Daemon:
+    def __init__(self, place: Place, overrides: Mapping[str, object], run_command: RunCommand) -> None:
+        self._run_command = run_command
+        self._ws = ws = Workspace(place, overrides)
+        if ws.settings_error:
+            raise ws.settings_error
+        if "reload.pidfile" in overrides or "reload.signal" in overrides:
+            ws.app().check()
+        self._lock = locks.become_daemon(place.store, place.folder)
+        self._store_identity = identity(self._lock_path)
+        # A pipe, since a signal handler can't safely take the lock inside an Event.
+        self._woken, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        ws.eyes = self._watcher = Watcher(ws, self._wake)
+        # Descriptions quote the data, and `forget` can't reach into a log.
+        ws.audience = self._subscribers = _LoggingSubscribers(with_descriptions=os.isatty(2))
+        self._worker, self._chores = Worker(ws, self._watcher), Chores(ws)
+        self._is_ready = self._is_stopping = False
+        self._stopped = threading.Event()
+        self._last_error: StatevcsError | None = None
+
+    @property
+    def _lock_path(self) -> str:
+        return os.path.join(self._ws.place.store, "daemon.flock")
+
+    def _wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._waker, b".")
+
+    def _ask_to_stop(self, *_: object) -> None:
+        self._is_stopping = True
+        self._wake()
+
+    def _check_store(self) -> None:
+        if identity(self._lock_path) != self._store_identity:
+            self._wake()
+            raise NotFoundError(
+                f"the store {self._ws.place.store} has gone, so nothing is captured any more",
+                "if the folder was moved, run statevcs start there; init --store keeps a store elsewhere",
+            )
+
+    def run(self, progress: Progress, on_ready: Callable[[], None]) -> None:
+        ws = self._ws
+        server = Server(ws, self._subscribers, self._call)
+        try:
+            # Until the first scan is over, a signal ends it at once: the next start does it again.
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(
+                    number, self._ask_to_stop if ws.journal.is_open() else signal.default_int_handler
+                )
+            self._worker.first_scan(progress)
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, self._ask_to_stop)
+            if self._worker.error and ws.store.is_new():
+                raise self._worker.error
+            self._is_ready = True
+            _log.info("watching %s (process %d)", ws.root, os.getpid())
+            on_ready()
+            self._loop()
+            self._stop(server)
+        finally:
+            self._chores.stop()
+            self._stopped.set()
+            server.wait_until_idle()
+            self._lock.release()
+
+    def _loop(self) -> None:
+        next_tick = 0.0
+        while not self._is_stopping:
+            self._check_store()
+            now = time.monotonic()
+            try:
+                if now >= next_tick:
+                    next_tick = now + _TICK
+                    self._refresh_settings()
+                    self._chores.tick(now)
+            except (OSError, StatevcsError) as error:
+                _log.debug("a chore failed: %s", explain(error).message)
+            wanted = min(self._worker.work(), next_tick)
+            if select.select([self._woken], [], [], max(0, wanted - time.monotonic()))[0]:
+                os.read(self._woken, 4096)
+
+    def _refresh_settings(self) -> None:
+        before = self._ws.settings_error
+        self._ws.refresh_settings()
+        if (error := self._ws.settings_error) and error is not before:
+            _log.warning("keeping the last good settings: %s", error.message)
+        self._watcher.heal()
+
+    def _stop(self, server: Server) -> None:
+        event = None
+        try:
+            self._worker.last_scan()
+            event = self._ws.event("stopping")
+            with self._ws.mutex:
+                self._ws.close()
+        except (OSError, StatevcsError) as error:
+            cause = explain(error)
+            self._last_error = StatevcsError(
+                f"stopped, but the last capture failed: {cause.message}", cause.hint
+            )
+            raise self._last_error from error
+        finally:
+            server.stop_listening()
+            self._subscribers.dismiss(
+                event or {"event": "stopping", "current": None, "description": "", "cursor": 0}
+            )
+        _log.info("stopped")
+
+    def _call(self, caller: Caller, op: str, args: dict[str, Any]) -> Any:
+        self._check_store()
+        own: dict[str, Callable[..., Any]] = {
+            "hello": Daemon._hello,
+            "stop": Daemon._stop_op,
+            "reload": Daemon._reload,
+            "command": Daemon._command,
+        }
+        if op in own:
+            operations.check_arguments(op, own[op], args)
+            return own[op](self, caller, **args)
+        result = operations.call(self._ws, caller, op, args)
+        if op == "status":
+            self._add_to_status(result)
+        elif op in ("begin", "end", "recover"):
+            self._wake()
+        return result
+
+    def _hello(self, _caller: Caller) -> dict[str, object]:
+        return {"protocol": wire.VERSION, "version": __version__, "pid": os.getpid()}
+
+    def _reload(self, _caller: Caller) -> None:
+        self._refresh_settings()
+        self._wake()
+
+    def _stop_op(self, caller: Caller) -> dict[str, object]:
+        refuse_hooks(self._ws, caller)
+        self._ask_to_stop()
+        self._stopped.wait()
+        if self._last_error:
+            raise self._last_error
+        return {"pid": os.getpid()}
+
+    def _command(self, caller: Caller, arguments: list[str], surroundings: str) -> Any:
+        return self._run_command(lambda op, args: self._call(caller, op, args), arguments, surroundings)
+
+    def _add_to_status(self, reply: Status) -> None:
+        reply["watching"], reply["pid"], reply["ready"] = True, os.getpid(), self._is_ready
+        reply["mode"], reply["subscribers"] = self._watcher.mode, self._subscribers.names()
+        passive = self._ws.latest[1].passive
+        busy = self._worker.throttle.busy(now := time.monotonic())
+        resting = self._worker.throttle.resting(now)
+        reply["busy"] = [
+            note for note in busy if note["path"] in resting or not passive.cover(note["path"], False)
+        ]
+        reply["warnings"] += filter(None, (self._watcher.fallback, self._worker.flush_error))
+        # Any capture that succeeds ends a failure, a command's too.
+        if self._worker.error and self._ws.scanned_tree is None:
+            status.fail(reply, self._worker.error)

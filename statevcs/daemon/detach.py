@@ -1,0 +1,95 @@
+"""Starts a daemon in the background, and hears from it through a pipe until it is watching."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import logging.handlers
+import os
+import subprocess
+import time
+
+from statevcs import locate, wire
+from statevcs.errors import StatevcsError, from_code
+from statevcs.launch import command_for
+from statevcs.locate import Place
+from statevcs.model import Progress
+from statevcs.text import printable
+
+
+def start(place: Place, options: list[str], progress: Progress) -> int:
+    """Returns the daemon's pid once it has caught up with the folder."""
+    ours, theirs = os.pipe()
+    quiet = subprocess.DEVNULL
+    with open(ours, "rb") as messages:
+        try:
+            process = subprocess.Popen(
+                command_for(place.folder, "watch", f"--report-to={theirs}", *options),
+                stdin=quiet,
+                stdout=quiet,
+                stderr=quiet,
+                cwd="/",
+                pass_fds=[theirs],
+                start_new_session=True,
+            )
+        finally:
+            os.close(theirs)
+        for message in map(json.loads, messages):
+            if "progress" in message:
+                progress(*message["progress"])
+            elif "error" in message:
+                process.wait()
+                raise from_code(*message["error"])
+            else:
+                return process.pid
+    raise StatevcsError(f"the daemon ended with status {process.wait()}", "statevcs watch shows why")
+
+
+class Report:
+    """The daemon's end of the pipe. Whoever started it may have stopped listening."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd: int | None = fd
+        self._next = 0.0
+        os.set_inheritable(fd, False)
+
+    def _send(self, message: dict[str, object]) -> None:
+        if self._fd is not None:
+            with contextlib.suppress(OSError):
+                os.write(self._fd, wire.encode(message))
+
+    def progress(self, what: str, done: int, total: int) -> None:
+        if (now := time.monotonic()) >= self._next:
+            self._next = now + 0.1
+            self._send({"progress": [what, done, total]})
+
+    def failed(self, error: StatevcsError) -> None:
+        self._send({"error": [error.code, error.message, error.hint]})
+
+    def ready(self) -> None:
+        self._send({"ready": True})
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+
+class _Printable(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
+def set_up_log(place: Place, *, detached: bool) -> None:
+    """To stderr, which under systemd is the journal; or, detached, to a file that is rotated."""
+    handler: logging.Handler = logging.StreamHandler()
+    if detached:
+        with contextlib.suppress(OSError):
+            path = locate.log_path(place)
+            handler = logging.handlers.RotatingFileHandler(
+                path, maxBytes=1 << 20, backupCount=2, encoding="utf-8"
+            )
+    stamp = "" if "JOURNAL_STREAM" in os.environ and not detached else "%(asctime)s "
+    handler.setFormatter(_Printable(stamp + "%(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.raiseExceptions = False  # a full disk must not turn each line into a traceback
+    logging.getLogger().addHandler(handler)
+    logging.getLogger("statevcs").setLevel(logging.INFO)

@@ -1,0 +1,67 @@
+"""Collects the paths that were written, and says when the writing has settled."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from statevcs.config import Settings
+from statevcs.folder import sqlite
+from statevcs.folder.rules import Rules
+
+_MOST_PATHS = 20_000  # past this, a scan of everything is the cheaper way
+
+
+class Inbox:
+    def __init__(self, rules: Callable[[], Rules], wake: Callable[[], None]) -> None:
+        self.rules = rules
+        self._wake = wake
+        self._mutex = threading.Lock()
+        self._paths: set[str] | None = set()
+        self._first: float | None = None
+        self._is_pressing = False
+        self.last_write = time.monotonic()
+
+    def note(self, path: str, is_folder: bool = False) -> None:
+        """Called for each event, so it does no more than take a note."""
+        rules = self.rules()
+        main = sqlite.main_file(path)
+        if rules.hide(path, is_folder):
+            if not main or rules.hide(main, False):
+                return
+            path = main
+        is_passive = rules.passive.cover(path, is_folder) or bool(main and rules.passive.cover(main, False))
+        self._add(path, is_pressing=not is_passive)
+
+    def note_everything(self, *, is_pressing: bool = True) -> None:
+        self._add(None, is_pressing=is_pressing)
+
+    def _add(self, path: str | None, *, is_pressing: bool) -> None:
+        now = time.monotonic()
+        with self._mutex:
+            if path is None or self._paths is None or len(self._paths) > _MOST_PATHS:
+                self._paths = None
+            else:
+                self._paths.add(path)
+            is_news = self._first is None or (is_pressing and not self._is_pressing)
+            if is_news:
+                self._first = now
+            if is_pressing:
+                self._is_pressing, self.last_write = True, now
+        if is_news:
+            self._wake()
+
+    def take(self) -> set[str] | None:
+        with self._mutex:
+            paths, self._paths = self._paths, set()
+            self._first, self._is_pressing = None, False
+        return paths
+
+    def due(self, settings: Settings) -> float | None:
+        """When to capture, on the monotonic clock. Passive files neither hurry that nor delay it."""
+        with self._mutex:
+            if self._first is None:
+                return None
+            latest = self._first + settings.max_wait_ms / 1000
+            return min(latest, self.last_write + settings.settle_ms / 1000) if self._is_pressing else latest

@@ -1,0 +1,130 @@
+"""Events on Linux, from watchdog's inotify binding, with one watch for each folder.
+
+watchdog's recursive watch is not used here. It can't leave out the store or ignored folders, it can miss a
+folder that moves just after it is made, and it holds all events back for half a second after a move out.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import threading
+import warnings
+
+from watchdog.observers.inotify_c import CallbackId, InotifyEvent, InotifyFD, Mask, WatchDescriptor
+from watchdog.observers.inotify_c import InotifyConstants as In
+
+from statevcs.daemon.inbox import Inbox
+from statevcs.model import MAX_DEPTH, is_within, join
+
+# Not opens or reads, or our own would be events. A close is all that shows of a write through mmap.
+_WRITES = In.IN_MODIFY | In.IN_ATTRIB | In.IN_CLOSE_WRITE | In.IN_CREATE | In.IN_DELETE | In.IN_MOVE
+_MASK = Mask(_WRITES | In.IN_MOVE_SELF | In.IN_ONLYDIR | In.IN_DONT_FOLLOW)
+_ID = CallbackId(1)
+_MARKER_TIMEOUT = 2.0
+
+warnings.filterwarnings("ignore", "Callback with id", RuntimeWarning)  # renewing a watch is deliberate
+
+
+class InotifyWatch:
+    """Raises OSError at the watch limit. Later trouble shows in `problem`."""
+
+    def __init__(self, root: str, store: str, inbox: Inbox) -> None:
+        self._root, self._inbox = root, inbox
+        self._folders: dict[WatchDescriptor, str] = {}
+        self._problem: str | None = None
+        self._marker_path = os.path.join(store, "cache", "marker")
+        self._marker_seen = threading.Event()
+        self._inotify = InotifyFD()
+        try:
+            self._marker_fd = os.open(self._marker_path, os.O_WRONLY | os.O_CREAT, 0o600)
+            self._marker = self._inotify.add_callback(
+                os.fsencode(self._marker_path), Mask(In.IN_ATTRIB), self, _ID
+            )
+            self._cover("")
+        except OSError:
+            self._inotify.start()  # only its own thread can release it
+            self.close()
+            raise
+        self._inotify.start()
+
+    def close(self) -> None:
+        self._inotify.stop()
+        with contextlib.suppress(AttributeError):
+            os.close(self._marker_fd)
+
+    def problem(self) -> str | None:
+        return self._problem or (None if self._inotify.is_alive() else "its thread died")
+
+    def catch_up(self) -> bool:
+        """Waits until every earlier event has arrived: they share one queue with the marker's."""
+        self._marker_seen.clear()
+        try:
+            os.utime(self._marker_fd)
+        except OSError:
+            return False
+        if not self.problem() and not self._marker_seen.wait(_MARKER_TIMEOUT):
+            self._problem = "its events were late"  # a new watch, so that this marker can't pass for the next
+        return not self.problem()
+
+    def _cover(self, top: str) -> None:
+        """Each folder is watched before it is listed, so nothing that is made meanwhile is missed."""
+        folders, rules = [top], self._inbox.rules()
+        while folders:
+            full = os.path.join(self._root, folder := folders.pop())
+            try:
+                self._folders[self._inotify.add_callback(os.fsencode(full), _MASK, self, _ID)] = folder
+                with os.scandir(full) as entries:
+                    names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EMFILE, errno.ENOMEM):
+                    raise
+                continue  # gone, or unreadable: its parent reports when that changes
+            if folder.count("/") < MAX_DEPTH:
+                folders += [join(folder, n) for n in names if not rules.hide_entry(join(folder, n), n, True)]
+
+    def _uncover(self, top: str) -> None:
+        gone = [watch for watch, folder in self._folders.items() if is_within(folder, top)]
+        self._inotify.remove_callbacks([(watch, _ID) for watch in gone])
+        for watch in gone:
+            del self._folders[watch]
+
+    def on_event(self, event: InotifyEvent) -> None:
+        if event.wd == self._marker:
+            self._marker_seen.set()
+        elif (folder := self._folders.get(event.wd)) is None:
+            return
+        elif event.name:
+            self._on_entry(join(folder, os.fsdecode(event.name)), event)
+        elif not folder:
+            if event.mask & In.IN_MOVE_SELF:
+                self._fail("the data folder was moved")
+            self._inbox.note_everything()
+
+    def _on_entry(self, path: str, event: InotifyEvent) -> None:
+        is_folder = bool(event.mask & In.IN_ISDIR)
+        try:
+            if is_folder and event.is_moved_from:
+                self._uncover(path)
+            elif is_folder and not event.is_delete and not self._inbox.rules().hide(path, True):
+                self._cover(path)
+        except OSError as error:
+            self._fail(str(error.strerror))
+        self._inbox.note(path, is_folder)
+
+    def _fail(self, problem: str) -> None:
+        self._problem = problem
+        self._inbox.note_everything()
+        self._marker_seen.set()
+
+    def on_watch_deleted(self, wd: WatchDescriptor) -> None:
+        if self._folders.pop(wd, None) == "" and self._inotify.should_keep_running():
+            self._fail("the data folder was deleted")
+
+    def on_queue_overflow(self) -> None:
+        """The lost events may have told of new folders, so the whole watch is made anew."""
+        self._fail("events were lost")
+
+    def on_events_lost(self) -> None:
+        pass

@@ -1,0 +1,227 @@
+"""Serves requests on the store's unix socket, with a thread for each connection."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import select
+import socket
+import struct
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from statevcs import durable, wire
+from statevcs.daemon.subscribers import Subscriber, Subscribers, greeting
+from statevcs.engine import batching, operations
+from statevcs.engine.workspace import Caller, Workspace
+from statevcs.errors import RefusedError, StatevcsError, UsageError, explain
+from statevcs.model import no_progress
+
+Call = Callable[[Caller, str, dict[str, Any]], Any]
+
+_MOST_CONNECTIONS = 256
+_log = logging.getLogger("statevcs")
+
+
+def _peer(sock: socket.socket) -> tuple[int, int]:
+    """The pid and uid at the other end."""
+    if sys.platform == "darwin":
+        pid: int = sock.getsockopt(0, 2)  # SOL_LOCAL, LOCAL_PEERPID
+        return pid, struct.unpack_from("II", sock.getsockopt(0, 1, 76))[1]  # LOCAL_PEERCRED
+    else:
+        pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        return pid, uid
+
+
+def _failure(error: BaseException) -> dict[str, object]:
+    if not isinstance(error, StatevcsError | OSError):
+        _log.error("a request failed", exc_info=error)
+    known = explain(error)
+    return {"ok": False, "error": {"code": known.code, "message": known.message, "hint": known.hint}}
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    try:
+        request = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"the request is not JSON: {error}") from None
+    if not isinstance(request, dict):
+        raise UsageError("a request must be a JSON object")
+    return request
+
+
+def _check(request: dict[str, Any]) -> None:
+    if request.get("v", wire.VERSION) != wire.VERSION:
+        raise UsageError(
+            f"this daemon speaks protocol version {wire.VERSION}", "statevcs stop; statevcs start"
+        )
+    if not isinstance(request.get("op"), str) or not isinstance(request.setdefault("args", {}), dict):
+        raise UsageError('a request needs "op", a string; its "args" must be an object')
+    if not all(isinstance(request.get(key), str | None) for key in ("name", "owner", "hook")):
+        raise UsageError('"name", "owner" and "hook" must be strings')
+
+
+class Server:
+    def __init__(self, ws: Workspace, subscribers: Subscribers, call: Call) -> None:
+        self.ws, self.subscribers, self.call = ws, subscribers, call
+        self._path = os.path.join(ws.place.store, wire.SOCKET_NAME)
+        self._slots = threading.BoundedSemaphore(_MOST_CONNECTIONS)
+        self._idle = threading.Condition()
+        self._working = 0
+        durable.remove(self._path)  # a dead daemon's, since we hold the daemon lock
+        self._listener = socket.socket(socket.AF_UNIX)
+        try:
+            wire.reach(ws.place.store, self._listener.bind)
+        except OSError as error:
+            raise RefusedError(
+                f"cannot make a socket in {ws.place.store}: {error.strerror}",
+                "keep the store on a local disk: statevcs init --store PATH",
+            ) from None
+        os.chmod(self._path, 0o600)
+        self._listener.listen(_MOST_CONNECTIONS)
+        threading.Thread(target=self._accept, name="server", daemon=True).start()
+
+    def _accept(self) -> None:
+        while True:
+            try:
+                sock = self._listener.accept()[0]
+            except OSError:
+                time.sleep(0.05)  # out of descriptors, for now
+                continue
+            if self._slots.acquire(blocking=False):
+                threading.Thread(target=self._serve, args=(sock,), name="connection", daemon=True).start()
+            else:
+                with sock, contextlib.suppress(OSError):
+                    sock.send(
+                        wire.encode(_failure(RefusedError(f"{_MOST_CONNECTIONS} connections are open")))
+                    )
+
+    def _serve(self, sock: socket.socket) -> None:
+        try:
+            with sock, contextlib.suppress(OSError):
+                pid, uid = _peer(sock)
+                if uid == os.geteuid():
+                    _Conversation(self, sock, pid).run()
+                else:
+                    sock.send(wire.encode(_failure(RefusedError("only the store's owner may connect"))))
+        finally:
+            self._slots.release()
+
+    def count(self, change: int) -> None:
+        with self._idle:
+            self._working += change
+            self._idle.notify_all()
+
+    def stop_listening(self) -> None:
+        """From now on commands run by themselves. Those that have connected are still served."""
+        with contextlib.suppress(OSError):
+            os.unlink(self._path)
+
+    def wait_until_idle(self) -> None:
+        with self._idle:
+            self._idle.wait_for(lambda: not self._working, 60)
+
+
+class _Conversation:
+    def __init__(self, server: Server, sock: socket.socket, pid: int) -> None:
+        self._server, self._socket, self._pid = server, sock, pid
+        self._owner = os.urandom(8).hex()
+        self._batches: dict[str, Caller] = {}
+        self._subscriber: Subscriber | None = None
+        self._next_progress = 0.0
+
+    def run(self) -> None:
+        try:
+            with self._socket.makefile("rb") as lines:
+                while line := lines.readline(wire.MAX_REQUEST + 1):
+                    if len(line) > wire.MAX_REQUEST:
+                        self._send(
+                            _failure(UsageError(f"a request may take {wire.MAX_REQUEST} bytes at most"))
+                        )
+                        return
+                    if line.strip():
+                        self._answer(line)
+        finally:
+            if self._subscriber:
+                self._server.subscribers.remove(self._subscriber)
+            for token, caller in reversed(self._batches.items()):
+                with contextlib.suppress(StatevcsError, OSError):
+                    batching.end(self._server.ws, caller, token, failed=True)
+
+    def _send(self, message: dict[str, object]) -> None:
+        if self._subscriber:
+            self._subscriber.send(message)
+        else:
+            self._socket.sendall(wire.encode(message))
+
+    def _answer(self, line: bytes) -> None:
+        request: dict[str, Any] = {}
+        reply: dict[str, object]
+        self._server.count(+1)
+        try:
+            try:
+                _check(request := _parse(line))
+                if request["op"] in ("ack", "subscribe"):
+                    return self._on_subscription(request)
+                reply = {"ok": True, "result": self._perform(request)}
+            except Exception as error:
+                reply = _failure(error)
+            self._send({"id": request.get("id"), **reply})
+        finally:
+            self._server.count(-1)
+
+    def _perform(self, request: dict[str, Any]) -> Any:
+        if self._subscriber:  # a restore would wait for an ack that this thread isn't there to read
+            raise UsageError("a subscribed connection takes only ack", "send requests on another connection")
+        progress = self._progress if request.get("progress") else no_progress
+        self._next_progress = time.monotonic() + 0.1
+        owner = request.get("owner") or self._owner
+        caller = Caller(self._pid, request.get("name"), owner, request.get("hook"), progress)
+        result = self._server.call(caller, request["op"], request["args"])
+        # A process in another pid namespace can't be watched, so its batch always goes with its connection.
+        if request["op"] == "begin" and not (request.get("detach") and self._pid):
+            self._batches[result["batch"]] = Caller(self._pid, owner=owner)
+        elif request["op"] == "end":
+            self._batches.pop(request["args"]["batch"], None)
+        return result
+
+    def _progress(self, what: str, done: int, total: int) -> None:
+        """Runs under the write lock, so it must not wait for a client that isn't reading."""
+        if (now := time.monotonic()) >= self._next_progress:
+            self._next_progress = now + 0.1
+            poll = select.poll()
+            poll.register(self._socket, select.POLLOUT)
+            if poll.poll(0):
+                with contextlib.suppress(OSError):
+                    self._send({"progress": [what, done, total]})
+
+    def _on_subscription(self, request: dict[str, Any]) -> None:
+        handler = _Conversation._ack if request["op"] == "ack" else _Conversation._subscribe
+        operations.check_arguments(request["op"], handler, request["args"])
+        handler(self, request, **request["args"])
+
+    def _ack(self, _request: dict[str, Any], token: int, error: str | None = None) -> None:
+        if self._subscriber is None:
+            raise UsageError("only a subscribed connection sends ack")
+        self._server.subscribers.acknowledge(self._subscriber, token, error)
+
+    def _subscribe(
+        self, request: dict[str, Any], since: float | None = None, acks: list[str] | None = None
+    ) -> None:
+        if self._subscriber or set(acks or ()) - {"before_restore", "after_restore"}:
+            raise UsageError('subscribe once; "acks" may list before_restore and after_restore')
+        subscriber = Subscriber(self._socket, request.get("name") or f"process {self._pid}", acks or [])
+        # Events queue from here on, and are sent after the greeting: none falls between the two.
+        self._server.subscribers.add(subscriber)
+        try:
+            self._send({"id": request.get("id"), "ok": True, "result": greeting(self._server.ws, since)})
+        except BaseException:
+            self._server.subscribers.remove(subscriber)
+            raise
+        self._subscriber = subscriber
+        subscriber.start()

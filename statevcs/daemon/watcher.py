@@ -1,0 +1,121 @@
+"""The daemon's eyes: keeps a working watch on the data folder, whatever happens to it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from statevcs.daemon.inbox import Inbox
+from statevcs.daemon.watches import ObserverWatch, PollingWatch, Watch
+from statevcs.engine.workspace import Eyes, Workspace
+from statevcs.folder import holders, sqlite
+from statevcs.folder.rules import Rules
+
+_log = logging.getLogger("statevcs")
+_RETRY_EVENTS = 60.0
+
+
+def identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+class Watcher(Eyes):
+    is_daemon = True
+
+    def __init__(self, ws: Workspace, wake: Callable[[], None]) -> None:
+        super().__init__(ws.root)
+        self._ws = ws
+        self.inbox = Inbox(lambda: ws.latest[1], wake)
+        self._mutex = threading.RLock()
+        self._watch: Watch | None = None
+        self._made_for: object = None
+        self._retry_at = 0.0
+        self._mapped: set[str] = set()
+        self._once_more: set[str] = set()
+        self.fallback: str | None = None
+        """Why it polls although the settings ask for events."""
+
+    @property
+    def mode(self) -> str:
+        return "polling" if isinstance(self._watch, PollingWatch) else "events"
+
+    def heal(self) -> None:
+        """Starts the watch anew on any doubt. A renamed or swapped root raises no event, so it is checked."""
+        with self._mutex:
+            settings, rules = self._ws.latest
+            wanted = identity(self.root), rules.ignore.lines, settings.watch_mode, settings.watch_interval
+            problem = self._watch.problem() if self._watch else None
+            if (
+                wanted == self._made_for
+                and not problem
+                and not (self.fallback and time.monotonic() > self._retry_at)
+            ):
+                return
+            if problem:
+                _log.warning("starting the watch anew: %s", problem)
+            self.close()
+            self._made_for = wanted
+            if wanted[0] is not None:
+                self._watch = self._open(settings.watch_mode, settings.watch_interval)
+            self.inbox.note_everything()
+
+    def _open(self, mode: str, interval: float) -> Watch:
+        told, self.fallback = self.fallback, None
+        try:
+            if mode != "poll" and sys.platform == "linux":
+                from statevcs.daemon.inotify import InotifyWatch
+
+                return InotifyWatch(self.root, self._ws.place.store, self.inbox)
+            if mode != "poll":
+                return ObserverWatch(self.root, self.inbox)
+        except OSError as error:
+            self.fallback = f"polling, because events can't be had: {error.strerror}"
+            if "inotify" in self.fallback:
+                self.fallback += "; raise it with sysctl fs.inotify, or ignore large folders"
+            self._retry_at = time.monotonic() + _RETRY_EVENTS
+            if not told:
+                _log.warning("%s", self.fallback)
+        return PollingWatch(self.root, self.inbox, interval)
+
+    def close(self) -> None:
+        with self._mutex:
+            if self._watch:
+                self._watch.close()
+            self._watch = None
+
+    def take(self, *, all_so_far: bool) -> set[str] | None:
+        with self._mutex:
+            self.heal()
+            is_sure = not all_so_far or (self._watch is not None and self._watch.catch_up())
+            paths = self.inbox.take()
+        return paths if is_sure else None
+
+    def find_mapped(self) -> None:
+        """This looks at every process, so it runs on a timer and not for each command."""
+        found = {path for path in holders.mapped_files(self.root) if not self.inbox.rules().hide(path, False)}
+        found = {path for path in found if not path.endswith(sqlite.SIDECARS)}
+        self._once_more |= self._mapped - found
+        self._mapped = found
+
+    def has_mapped(self) -> bool:
+        return bool(self._mapped or self._once_more)
+
+    def mapped(self) -> set[str]:
+        once_more, self._once_more = self._once_more, set()
+        return self._mapped | once_more
+
+    def wait_until_quiet(self, rules: Rules, quiet: float, limit: float) -> None:
+        self.heal()
+        if self.mode == "polling":
+            return super().wait_until_quiet(rules, quiet, limit)
+        start = time.monotonic()
+        while (pause := min(max(start, self.inbox.last_write) + quiet, start + limit) - time.monotonic()) > 0:
+            time.sleep(pause)

@@ -1,0 +1,131 @@
+"""Decides when the daemon captures: once writes settle, and on timers for what raises no event."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import time
+
+from statevcs.daemon.throttle import Throttle
+from statevcs.daemon.watcher import Watcher
+from statevcs.engine import capturing, open_batches
+from statevcs.engine.session import session
+from statevcs.engine.workspace import Caller, Workspace
+from statevcs.errors import StatevcsError, explain
+from statevcs.model import Progress, no_progress
+
+_log = logging.getLogger("statevcs")
+_BATCH_POLL = 0.2
+_MOST_CHARGED = 1000
+
+
+class _Timer:
+    """Spaces a task by what it costs, so that it takes about `share` of a core at most."""
+
+    def __init__(self, shortest: float, share: float) -> None:
+        self._shortest, self._share = shortest, share
+        self._cost = self._ended = self.due = 0.0
+
+    def ran(self, cost: float) -> None:
+        self._cost, self._ended = cost, time.monotonic()
+        self.due = self._ended + max(self._shortest, cost / self._share)
+
+    def hurry(self, share: float) -> None:
+        self.due = min(self.due, self._ended + self._cost / share)
+
+
+class Worker:
+    def __init__(self, ws: Workspace, watcher: Watcher) -> None:
+        self._ws, self._watcher = ws, watcher
+        self.throttle = Throttle()
+        self.error: StatevcsError | None = None
+        self.flush_error: str | None = None
+        self._full_scan = _Timer(30, 0.001)
+        self._second_look = _Timer(1, 0.05)
+        self._search = _Timer(2, 0.001)
+        self._retry = _Timer(1, 0.2)
+        self._flushed_at = time.monotonic()
+        self._searched_for: object = None
+
+    def first_scan(self, progress: Progress) -> None:
+        self._watcher.heal()
+        self._capture(everything=True, progress=progress)
+        self._full_scan.due = min(self._full_scan.due, time.monotonic() + 1800)
+
+    def last_scan(self) -> None:
+        """With every busy file, and every event that is still on its way."""
+        with session(self._ws, Caller()):
+            if not open_batches.read(self._ws) and os.path.isdir(self._ws.root):
+                capturing.capture(self._ws)
+
+    def _capture_due(self) -> float:
+        ws = self._ws
+        if self.error or not ws.is_caught_up:
+            return self._retry.due
+        if (settled := self._watcher.inbox.due(ws.latest[0])) is not None:
+            return settled  # the timers wait too, so as not to cut a burst in two
+        has_more = ws.look_again or self._watcher.has_mapped() or ws.scanned_tree is None
+        return min(self._full_scan.due, self._second_look.due if has_more else math.inf)
+
+    def work(self) -> float:
+        """Does what is due, and returns when it wants to be called next."""
+        ws, now = self._ws, time.monotonic()
+        if ws.scanned_tree != self._searched_for:  # a file that has just changed may have just been mapped
+            self._searched_for = ws.scanned_tree
+            self._search.hurry(0.02)
+        if now >= self._search.due:
+            start = time.thread_time()
+            self._watcher.find_mapped()
+            self._search.ran(time.thread_time() - start)
+        flush_due = self._flushed_at + (ws.latest[0].flush_every or math.inf)
+        if now >= flush_due:
+            self._flush()
+        batches = open_batches.read(ws)
+        if batches and not any(map(open_batches.is_orphan, batches)) and not all(b.is_over for b in batches):
+            return now + _BATCH_POLL
+        if batches or now >= self._capture_due():
+            self._capture(everything=now >= self._full_scan.due, if_due=not batches)
+        return min(self._capture_due(), flush_due, now + _BATCH_POLL if batches else math.inf)
+
+    def _flush(self) -> None:
+        self._flushed_at = time.monotonic()
+        try:
+            with session(self._ws, Caller()):
+                self._ws.app().flush()
+            self.flush_error = None
+        except (StatevcsError, OSError) as error:
+            if explain(error).message != self.flush_error:
+                _log.warning("%s", explain(error).message)
+            self.flush_error = explain(error).message
+
+    def _capture(self, *, everything: bool, if_due: bool = False, progress: Progress = no_progress) -> None:
+        ws, start = self._ws, time.thread_time()
+        try:
+            with session(ws, Caller(progress=progress)):
+                # While this waited for the lock, a command may have captured, or opened a batch.
+                if open_batches.read(ws) or (if_due and time.monotonic() < self._capture_due()):
+                    return
+                resting = self.throttle.resting(time.monotonic())
+                self._charge(capturing.capture(ws, everything=everything, resting=resting))
+                ws.take_warnings()  # they stay in `status`, and are no news to the next command
+        except Exception as error:
+            if self.error is None or self.error.message != explain(error).message:
+                is_bug = not isinstance(error, StatevcsError | OSError)
+                _log.error("capture is failing: %s", explain(error).message, exc_info=is_bug)
+            self.error, ws.scanned_tree = explain(error), None
+            self._retry.ran(time.thread_time() - start)
+            return
+        if self.error:
+            _log.info("capture works again")
+        self.error = None
+        self._second_look.ran(time.thread_time() - start)
+        if everything:
+            self._full_scan.ran(time.thread_time() - start)
+            ws.cache.save()
+
+    def _charge(self, result: capturing.Capture) -> None:
+        ws = self._ws
+        edited = [(c.path, c.new.oid) for c in result.changes if c.old and c.new and c.new.kind == "file"]
+        sizes = {path: ws.store.objects.size(oid) for path, oid in edited[:_MOST_CHARGED]}
+        self.throttle.charge(sizes, time.monotonic())

@@ -1,0 +1,83 @@
+"""The `statevcs` program. It hands the everyday commands to the daemon, which has the parser loaded.
+
+Importing click takes longer than an undo. The daemon runs the very same commands, and sends back their
+output; any other command, or any command with no daemon, is run in this process.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+HANDED_OVER = ("undo", "redo", "snapshot", "status", "tag", "save")
+"""Those that take no path, read no input and need no terminal."""
+
+
+def surroundings() -> str:
+    """What, besides its arguments, shapes a command's output. The daemon declines if its own differ."""
+    from statevcs import __version__
+
+    return f"{__version__} {os.environ.get('TZ')}"
+
+
+def _hand_over(arguments: list[str]) -> int | None:
+    directory = None
+    if arguments[:1] == ["-C"] and len(arguments) > 2:
+        directory, arguments = arguments[1], arguments[2:]
+    if not arguments or arguments[0] not in HANDED_OVER or {"-h", "--help"}.intersection(arguments):
+        return None
+    from statevcs import locate, wire
+    from statevcs.errors import StatevcsError
+    from statevcs.meter import Meter
+
+    try:
+        connection = wire.connect(locate.find(directory).store)
+    except (StatevcsError, OSError):
+        return None  # the full command line words the error
+    if connection is None:
+        return None
+    meter = Meter()
+    try:
+        with connection:
+            reply = connection.call(
+                "command",
+                {"arguments": arguments, "surroundings": surroundings()},
+                meter if sys.stderr.isatty() else None,
+                owner=os.environ.get("STATEVCS_BATCH"),
+            )
+    except StatevcsError as error:  # a request that was sent is never run again
+        from statevcs.cli.console import Console
+
+        return Console(as_json="--json" in arguments).fail(error)
+    finally:
+        meter.wipe()
+    if reply is None:
+        return None
+    for is_error, text in reply["output"]:
+        stream = sys.stderr if is_error else sys.stdout
+        stream.write(text)
+        stream.flush()
+    return int(reply["status"])
+
+
+def main() -> int:
+    if os.name != "posix":
+        print("error: statevcs doesn't support Windows yet; it runs on Linux and macOS", file=sys.stderr)
+        return 1
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = _hand_over(sys.argv[1:])
+        if status is None:
+            from statevcs.cli.main import run_here
+
+            status = run_here(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("\ninterrupted; statevcs status shows where things stand", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's own last flush fails too
+        return 141
+    return status

@@ -1,0 +1,66 @@
+import os
+import subprocess
+
+import pytest
+from harness import Folder
+
+
+@pytest.fixture(autouse=True)
+def scratch_home(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    for name in list(os.environ):
+        if name.startswith(("XDG_", "GIT_", "STATEVCS_")) or name in ("NO_COLOR", "PAGER"):
+            monkeypatch.delenv(name)
+    return home
+
+
+@pytest.fixture
+def make_folder(tmp_path):
+    made = []
+
+    def make(name="data"):
+        made.append(Folder(tmp_path / name))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def folder(make_folder):
+    """An empty data folder, with no store yet."""
+    return make_folder()
+
+
+@pytest.fixture(params=["daemon", "no daemon"])
+def vcs(request, folder):
+    """An empty folder at @1, once through the daemon and once without one."""
+    folder.start() if request.param == "daemon" else folder.init()
+    return folder
+
+
+@pytest.fixture
+def watched(folder):
+    """An empty folder at @1, with a daemon."""
+    folder.start()
+    return folder
+
+
+@pytest.fixture
+def spawn():
+    """Like `subprocess.Popen`, for a process that is ended with the test."""
+    started = []
+
+    def start(*arguments, **options):
+        started.append(subprocess.Popen(*arguments, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+        for pipe in (process.stdin, process.stdout, process.stderr):
+            if pipe:
+                pipe.close()
