@@ -8,6 +8,7 @@ import plistlib
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from statevcs import durable
@@ -46,8 +47,13 @@ def render(data_dir: str, platform: str = sys.platform) -> ServiceFile:
     return ServiceFile(path, _unit(data_dir, command, variables))
 
 
-def install(data_dir: str, platform: str = sys.platform) -> Outcome:
-    """Safe to repeat: a service that is running is started again from the new file."""
+def install(
+    data_dir: str, platform: str = sys.platform, make_way: Callable[[], object] = lambda: None
+) -> Outcome:
+    """Safe to repeat: a service that is running is started again from the new file.
+
+    `make_way` stops the daemon that watches now. It is called only once the service manager has answered.
+    """
     name, _ = _identity(data_dir, platform)
     file = render(data_dir, platform)
     durable.make_folder(os.path.dirname(file.path))
@@ -55,13 +61,16 @@ def install(data_dir: str, platform: str = sys.platform) -> Outcome:
     if platform == "darwin":
         domain = f"gui/{os.getuid()}"
         _ask("launchctl", "bootout", f"{domain}/{name}")  # fails if it isn't loaded, which is as good
-        problem = _ask("launchctl", "enable", f"{domain}/{name}") or _ask(
-            "launchctl", "bootstrap", domain, file.path
-        )
+        problem = _ask("launchctl", "enable", f"{domain}/{name}")
+        start = ["launchctl", "bootstrap", domain, file.path]
         hint = "it starts at the next login; statevcs start watches until then"
     else:
-        problem = _systemctl("daemon-reload") or _systemctl("enable", name) or _systemctl("restart", name)
-        hint = f"from a login session: systemctl --user enable --now {name}; or for now: statevcs start"
+        problem = _systemctl("daemon-reload") or _systemctl("enable", name)
+        start = ["systemctl", "--user", "restart", name]
+        hint = "run statevcs service install again from a login session; statevcs start watches until then"
+    if not problem:
+        make_way()
+        problem = _ask(*start)
     if problem:
         return Outcome(name, file.path, f"the service file was written, but not started: {problem}", hint)
     return Outcome(name, file.path)
@@ -83,6 +92,15 @@ def uninstall(data_dir: str, platform: str = sys.platform) -> Outcome:
         problem = f"the service file was removed, but the service may still run: {problem}"
         return Outcome(name, path, problem, "statevcs stop")
     return Outcome(name, path)
+
+
+def is_installed(data_dir: str, platform: str = sys.platform) -> bool:
+    return platform in ("linux", "darwin") and os.path.lexists(_identity(data_dir, platform)[1])
+
+
+def log_hint(name: str, platform: str = sys.platform) -> str:
+    log = f"~/Library/Logs/{name}.log" if platform == "darwin" else f"journalctl --user -u {name}"
+    return f"{log} shows why"
 
 
 def _identity(data_dir: str, platform: str) -> tuple[str, str]:
