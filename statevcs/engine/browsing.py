@@ -14,7 +14,7 @@ from typing import Any
 from statevcs.engine import capturing, open_batches
 from statevcs.engine.session import BusyError, session
 from statevcs.engine.workspace import Caller, Workspace
-from statevcs.errors import InterruptedRestoreError, NotFoundError, RefusedError, UsageError, explain
+from statevcs.errors import NotFoundError, RefusedError, StatevcsError, UsageError, explain
 from statevcs.folder import export as exporting
 from statevcs.folder.edits import edits
 from statevcs.folder.rules import Rules
@@ -44,7 +44,7 @@ def catch_up_if_possible(ws: Workspace, caller: Caller) -> None:
     """Old states are wanted most when something is wrong, so trouble here must not keep them from view."""
     try:
         catch_up(ws, caller)
-    except (OSError, NotFoundError, InterruptedRestoreError) as error:
+    except (OSError, StatevcsError) as error:
         ws.warn(explain(error).message)
 
 

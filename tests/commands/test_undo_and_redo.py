@@ -1,0 +1,100 @@
+import re
+import shutil
+
+from harness import wait_for
+
+
+def test_undo_straight_after_a_write_undoes_that_write_and_redo_brings_it_back(vcs):
+    vcs.step("todo.txt", "Buy milk\n")
+    vcs.write("todo.txt", "Buy milk\nCall bank\n")
+    assert vcs.run("undo").stdout == 'Undone: todo.txt: added "Call bank"\n'
+    assert vcs.read("todo.txt") == "Buy milk\n"
+    status = vcs.status()
+    assert (status["current"], status["undo"], status["redo"], status["error"]) == (2, 1, 1, None)
+    assert [(step["id"], step["undone"]) for step in vcs.steps()] == [(3, True), (2, False), (1, False)]
+    assert vcs.git("show", "redo:todo.txt") == "Buy milk\nCall bank\n"
+    assert vcs.run("redo").stdout == 'Redone: todo.txt: added "Call bank"\n'
+    assert vcs.read("todo.txt") == "Buy milk\nCall bank\n"
+    assert "Nothing to redo" in vcs.run("redo", status=1).stderr
+    vcs.assert_sound()
+
+
+def test_going_past_the_end_goes_as_far_as_it_can_and_warns(vcs):
+    for text in "abc":
+        vcs.step("f", text)
+    done = vcs.run("undo", 9)
+    assert re.fullmatch(r"Undid 3 steps, restored to \d{4}-\d\d-\d\d \d\d:\d\d:\d\d\n", done.stdout)
+    assert "only 3 steps to undo" in done.stderr
+    assert vcs.picture() == {}
+    assert "Nothing to undo" in vcs.run("undo", status=1).stderr
+    assert vcs.json("redo", 2)["current"] == 3
+    assert vcs.read("f") == "b"
+
+
+def test_a_new_write_ends_redo_and_the_abandoned_line_stays_reachable(vcs):
+    vcs.step("f", "one")
+    vcs.step("f", "two")
+    vcs.run("undo")
+    vcs.write("f", "other")
+    vcs.run("redo", status=1)
+    assert vcs.ids() == [4, 2, 1]
+    assert vcs.git("show", "abandoned/3:f") == "two"
+    drawing = [line[:6] for line in vcs.run("history", "--all").stdout.splitlines()]
+    assert drawing == ["@   @4", "│ o @3", "o─╯ @2", "o   @1"]
+    vcs.run("restore", "@3")
+    assert vcs.read("f") == "two"
+
+
+def test_a_restore_touches_only_what_differs(vcs):
+    vcs.write("same", "unchanged")
+    vcs.step("edited", "one")
+    vcs.step("edited", "two")
+    before, edited = (vcs / "same").stat(), (vcs / "edited").stat()
+    assert vcs.json("undo")["changed"] == ["edited"]
+    after = (vcs / "same").stat()
+    assert (after.st_ino, after.st_ctime_ns) == (before.st_ino, before.st_ctime_ns)
+    assert (vcs / "edited").stat().st_mtime_ns > edited.st_mtime_ns
+    assert sorted(vcs.picture()) == ["edited", "same"]
+
+
+def test_a_burst_across_files_is_one_step_and_the_same_content_is_none(folder):
+    folder.start("--settle", "1500")
+    for number in range(30):
+        folder.write(f"saves/{number}.json", "{}")
+    folder.wait_for_step(2)
+    assert folder.steps()[0]["description"] == "30 files in saves/"
+    folder.write("saves/0.json", "{}")
+    assert folder.json("snapshot")["created"] is False
+
+
+def test_history_survives_a_restart_and_changes_made_meanwhile_become_a_step(watched):
+    watched.step("f", "one")
+    watched.step("f", "two")
+    watched.run("undo")
+    watched.stop()
+    watched.start()
+    assert watched.status()["redo"] == 1
+    watched.stop()
+    watched.write("f", "offline")
+    watched.start()
+    assert [(step["id"], step["kind"]) for step in watched.steps("--all")][:2] == [
+        (4, "offline"),
+        (3, "write"),
+    ]
+
+
+def test_with_the_store_outside_one_command_undoes_the_loss_of_the_folder(folder, tmp_path):
+    folder.write("a/b.txt", "kept")
+    folder.path.chmod(0o750)
+    folder.start("--store", tmp_path / "store")
+    before = folder.picture()
+    assert ".statevcs" not in [path.name for path in folder.path.iterdir()]
+    shutil.rmtree(folder.path)
+    assert "is missing" in folder.run("status", status=1).stdout
+    folder.run("undo")
+    assert folder.picture() == before
+    assert folder.path.stat().st_mode & 0o777 == 0o750
+    assert folder.ids("--all") == [1]
+    folder.write("new", "capture goes on")
+    folder.wait_for_step(2)
+    wait_for(lambda: folder.status()["healthy"])
