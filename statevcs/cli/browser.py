@@ -1,5 +1,74 @@
-"""Commands."""
+"""The command that opens the history browser."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
 
 import click
 
-COMMANDS: list[click.Command] = []
+from statevcs.cli import graph, outcomes
+from statevcs.cli.invocation import Invocation, pass_invocation
+from statevcs.errors import RefusedError
+from statevcs.model import is_within
+from statevcs.replies import Restored, Saved
+from statevcs.text import local_time
+
+if TYPE_CHECKING:
+    from statevcs.ui.app import BrowserApp
+
+
+def _word(reply: Restored) -> list[str]:
+    return [outcomes.headline(reply), *outcomes.shortfalls(reply)]
+
+
+def _word_save(reply: Saved) -> list[str]:
+    return [
+        f"State saved: {reply['name']} ({local_time(reply['time'])})",
+        *reply["warnings"],
+        *(f"the oldest save, '{old}', rolled off (keep.max_saves)" for old in reply["rolled_off"]),
+        *outcomes.skipped(reply["skipped"]),
+    ]
+
+
+def make_app(run: Invocation) -> BrowserApp:
+    from statevcs.engine.workspace import Workspace
+    from statevcs.ui.app import BrowserApp
+    from statevcs.ui.backend import Backend
+
+    folder, home = run.place.folder, os.path.realpath(os.path.expanduser("~"))
+    title = "~" + folder.removeprefix(home) if is_within(folder, home) else folder
+    run.workspace.store.head()  # fails before the screen is taken; and all threads get this one workspace
+    app = BrowserApp(Backend(title, Workspace(run.place), run.call, graph.draw, _word, _word_save))
+    run.console.progress = app.progress
+    return app
+
+
+@click.command()
+@pass_invocation
+def ui(run: Invocation) -> int:
+    """Browse the history: the timeline beside each step's diff.
+
+    u undoes, Ctrl+R redoes, Enter restores after a preview, s saves, / searches, ? helps and q quits.
+    """
+    # Textual reads the keys from stdin, and draws on stderr.
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        raise RefusedError(
+            "statevcs ui needs a terminal", "statevcs history and statevcs diff work without one"
+        )
+    if os.environ.get("TERM") == "dumb":
+        raise RefusedError("statevcs ui can't draw on this terminal (TERM=dumb)", "use statevcs history")
+    if not os.environ.get("NO_COLOR"):
+        os.environ.pop("NO_COLOR", None)  # an empty value means nothing, but Textual would obey it
+    app = make_app(run)
+    app.run()
+    if doing := app.browser.requests.doing:
+        run.console.note(f"{doing}…")
+        for line in app.browser.requests.wait():
+            run.console.say(line)
+    app.browser.pulse.wait()
+    return app.return_code or 0
+
+
+COMMANDS: list[click.Command] = [ui]

@@ -1,6 +1,6 @@
 """What completion must know of each shell: its script, and how it quotes.
 
-Click's own scripts split a word at its spaces and insert it unquoted, so a save's name could run as a command.
+Click's own scripts split a word at its spaces and insert it unquoted, so a save's name could be run.
 These pass the line in a variable, not as arguments, so that no mishap can run the command being typed.
 """
 

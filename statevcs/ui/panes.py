@@ -1,0 +1,154 @@
+"""The two scrolling panes. Each draws only the rows that are on the screen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import date, datetime
+from typing import ClassVar
+
+from rich.cells import chop_cells
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from statevcs.replies import Step
+from statevcs.text import printable
+from statevcs.ui import pages
+from statevcs.ui.listing import Listing
+
+_WIDEST_GRAPH = 12
+
+
+class _Pane(ScrollView, can_focus=True):
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)", priority=True),
+        Binding("down,j", "move(1)", priority=True),
+        Binding("pageup", "page(-1)", priority=True),
+        Binding("pagedown", "page(1)", priority=True),
+        Binding("home,g", "edge(False)", priority=True),
+        Binding("end,G", "edge(True)", priority=True),
+    ]
+
+    @property
+    def width(self) -> int:
+        return max(2, self.scrollable_content_region.width)
+
+    def action_move(self, rows: int) -> None:
+        self.show_from(self.scroll_offset.y + rows)
+
+    def action_page(self, pages: int) -> None:
+        self.action_move(pages * max(1, self.size.height - 1))
+
+    def action_edge(self, is_end: bool) -> None:
+        self.show_from(self.virtual_size.height * is_end)
+
+    def show_from(self, row: int) -> None:
+        self.scroll_to(y=row, animate=False, immediate=True, force=True)
+
+    def strip(self, text: Text) -> Strip:
+        text.truncate(self.width, overflow="ellipsis", pad=True)
+        return Strip(text.render(self.app.console)).apply_style(self.rich_style)
+
+
+class PagePane(_Pane):
+    """Wraps long lines, since half of 80 columns would hide most of a diff."""
+
+    def __init__(self, page: pages.Page | None = None) -> None:
+        super().__init__()
+        self.page = page or []
+        self._rows: pages.Page = []
+
+    def show(self, page: pages.Page) -> None:
+        self.page = page
+        self._rows = [
+            (piece, style)
+            for text, style in page
+            for piece in chop_cells(printable(text.expandtabs(4)), self.width) or [""]
+        ]
+        self.virtual_size = Size(0, len(self._rows))
+        self.refresh()
+
+    def on_resize(self) -> None:
+        self.show(self.page)
+
+    def render_line(self, y: int) -> Strip:
+        at = self.scroll_offset.y + y
+        return self.strip(Text.assemble(self._rows[at] if at < len(self._rows) else ""))
+
+
+class Timeline(_Pane):
+    def __init__(self, moved: Callable[[], None], go_to_end: Callable[[], None]) -> None:
+        """These are called and not posted, so that they take effect before the next key does."""
+        super().__init__()
+        self._moved, self._go_to_end = moved, go_to_end
+        self.listing: Listing | None = None
+        self.cursor = 0
+
+    @property
+    def selected(self) -> Step | None:
+        return self.listing.rows[self.cursor].step if self.listing else None
+
+    @property
+    def cursor_row(self) -> int:
+        return self.cursor - self.scroll_offset.y
+
+    def fit(self) -> None:
+        """Takes in the rows that have been read since."""
+        if self.listing and self.virtual_size.height != len(self.listing.rows):
+            self.virtual_size = Size(0, len(self.listing.rows))
+            self.refresh()
+
+    def select(self, index: int, row: int | None = None) -> None:
+        """Scrolls it to `row` of the screen, or else as little as shows it."""
+        if self.listing:
+            self.fit()
+            self.cursor = max(0, min(index, len(self.listing.rows) - 1))
+            row = self.cursor_row if row is None else row
+            self.show_from(self.cursor - max(0, min(row, self.size.height - 1)))
+            self.refresh()
+
+    def action_move(self, rows: int) -> None:
+        self.select(self.cursor + rows)
+        self._moved()
+
+    def action_edge(self, is_end: bool) -> None:
+        if is_end:
+            self._go_to_end()
+        else:
+            self.action_move(-self.cursor)
+
+    def on_click(self, event: events.Click) -> None:
+        if offset := event.get_content_offset(self):
+            self.action_move(offset.y - self.cursor_row)
+
+    def render_line(self, y: int) -> Strip:
+        at = self.scroll_offset.y + y
+        if not self.listing or at >= len(self.listing.rows):
+            return self.strip(Text())
+        graph, step = self.listing.rows[at]
+        graph_width = min(self.listing.graph_width, _WIDEST_GRAPH)
+        is_off = step["undone"] or step["abandoned"]
+        text = Text.assemble(
+            graph[:graph_width].ljust(graph_width),
+            (f"@{step['id']}".ljust(len(str(self.listing.rows[0].step["id"])) + 2), "yellow"),
+            f"{_when(step['time'])} ",
+            *((f"[{printable(name)}] ", "green") for name in step["saves"]),
+            (step["description"], "bold" if step["id"] == self.listing.current else "dim" * is_off),
+        )
+        if note := pages.note(step):
+            text.truncate(max(1, self.width - len(note) - 1), overflow="ellipsis", pad=True)
+            text.append(f" {note}", "cyan")
+        if at != self.cursor:
+            return self.strip(text)
+        return self.strip(Text(text.plain)).apply_style(Style(reverse=True))
+
+
+def _when(iso: str) -> str:
+    moment, today = datetime.fromisoformat(iso), date.today()
+    form = "%H:%M" if moment.date() == today else "%b %d" if moment.year == today.year else "%Y"
+    return moment.strftime(form).rjust(6)
