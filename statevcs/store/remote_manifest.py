@@ -1,0 +1,121 @@
+"""Encodes the commit that makes a git repository a backup: all that a store holds beside its states.
+
+It has no parent, and names the refs only as text, so it keeps nothing alive that the store has pruned.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from statevcs import __version__
+from statevcs.errors import DamagedError, RefusedError
+from statevcs.model import Oid
+from statevcs.store import layout, log, loose
+from statevcs.store.refs import MAIN, holds_states
+
+REF = "refs/statevcs/backup"
+
+_PLAIN_REF = re.compile(r"refs/(heads/(main|redo|abandoned/\d+)|statevcs/(disk|(pins|left)/\d+)|tags/.+)")
+_BAD_IN_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|/[./]|/$|\.lock(/|$)")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    store_id: str
+    next_id: int
+    lost: Sequence[int]
+    databases: Sequence[str]
+    settings: Mapping[str, object]
+    refs: Mapping[str, Oid]
+    timeline: Sequence[log.Record]
+
+
+def carried(refs: Mapping[str, Oid]) -> dict[str, Oid]:
+    return {name: oid for name, oid in refs.items() if holds_states(name)}
+
+
+def list_refs(refs: Mapping[str, Oid]) -> bytes:
+    """Also the syntax of `packed-refs`."""
+    rows = sorted((os.fsencode(name), oid.hex().encode()) for name, oid in refs.items())
+    return b"".join(b"%s %s\n" % (oid, name) for name, oid in rows)
+
+
+def parse_refs(listing: bytes) -> dict[str, Oid]:
+    """Reads `list_refs`, or what `git ls-remote` prints."""
+    rows = (line.split(None, 1) for line in listing.splitlines())
+    return {os.fsdecode(name): bytes.fromhex(oid.decode()) for oid, name in rows}
+
+
+def digest(refs: Mapping[str, Oid]) -> str:
+    return hashlib.sha256(list_refs(carried(refs))).hexdigest()
+
+
+def timeline_of(lines: Iterable[bytes]) -> list[log.Record]:
+    """The records that changed the state on disk, and the last. Their moves name commits that may be gone."""
+    records = [replace(record, moves={}) for line in lines if (record := log.decode(line))]
+    return [
+        record
+        for at, record in enumerate(records)
+        if at in (0, len(records) - 1) or record.state != records[at - 1].state
+    ]
+
+
+def encode(manifest: Manifest) -> list[tuple[str, bytes]]:
+    """The objects, with the commit last. Equal stores give equal commits, on any machine."""
+    facts = {
+        "format": layout.FORMAT,
+        "id": manifest.store_id,
+        "next_id": manifest.next_id,
+        "lost": sorted(manifest.lost),
+        "databases": sorted(manifest.databases),
+        "settings": manifest.settings,
+    }
+    files = {  # in the order of a git tree
+        b"backup.json": json.dumps(facts, sort_keys=True, indent=1).encode() + b"\n",
+        b"refs": list_refs(manifest.refs),
+        b"timeline": b"".join(record.encode() + b"\n" for record in manifest.timeline),
+    }
+    tree = b"".join(b"100644 %s\0%s" % (name, loose.oid_of("blob", data)) for name, data in files.items())
+    seconds = int(manifest.timeline[-1].time) if manifest.timeline else 0
+    signature = f"statevcs <statevcs@localhost> {seconds} +0000"
+    commit = (
+        f"tree {loose.oid_of('tree', tree).hex()}\nauthor {signature}\ncommitter {signature}\n\n"
+        "statevcs backup\n\nstatevcs clone URL DIR brings it back.\n"
+    )
+    return [*(("blob", data) for data in files.values()), ("tree", tree), ("commit", commit.encode())]
+
+
+def decode(read: Callable[[str], bytes], where: str) -> Manifest:
+    """`read` gives a file of the commit. None of it is trusted."""
+    try:
+        facts = json.loads(read("backup.json"))
+        if (version := int(facts["format"])) > layout.FORMAT:
+            raise RefusedError(
+                f"the backup at {where} has format {version}; "
+                f"statevcs {__version__} reads up to format {layout.FORMAT}",
+                "upgrade statevcs",
+            )
+        refs = parse_refs(read("refs"))
+        for name, oid in {MAIN: b"", **refs}.items():
+            if len(oid) != 20 or not _PLAIN_REF.fullmatch(name) or _BAD_IN_REF.search(name):
+                raise ValueError(f"the ref {name} is missing or not allowed")
+        return Manifest(
+            store_id=str(facts["id"]),
+            next_id=int(facts["next_id"]),
+            lost=[int(each) for each in facts["lost"]],
+            databases=[str(each) for each in facts["databases"]],
+            settings=dict(facts["settings"]),
+            refs=refs,
+            timeline=timeline_of(read("timeline").splitlines()),
+        )
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        raise damaged(where, str(error)) from None
+
+
+def damaged(where: str, reason: str) -> DamagedError:
+    return DamagedError(f"the backup at {where} doesn't read: {reason}", "run git fsck on the server")

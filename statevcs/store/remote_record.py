@@ -1,0 +1,58 @@
+"""Remembers what this store has sent to each remote, and how the last attempt went."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+
+from statevcs import durable
+
+_KEPT = 16  # a push that we were killed in can still land after the next has begun
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A manifest that this store wrote or was cloned from, and so may replace."""
+
+    commit: str
+    refs: str
+    """A digest of the refs that go with it."""
+    next_id: int
+    lost: list[int]
+
+
+@dataclass
+class Destination:
+    sent: list[Sent] = field(default_factory=list)
+    id: int | None = None
+    time: float | None = None
+    stamp: str | None = None
+    """Stands for the store as it was at the last good backup."""
+    error: str | None = None
+
+    def note(self, sent: Sent) -> None:
+        self.sent = [*(each for each in self.sent if each != sent), sent][-_KEPT:]
+
+
+def _path(store: str) -> str:
+    return os.path.join(store, "backups.json")
+
+
+def read(store: str) -> dict[str, Destination]:
+    """By URL without its password, the one that was last tried coming last."""
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):  # noqa: SIM117
+        with open(_path(store), "rb") as file:
+            return {
+                url: Destination(**{**fields, "sent": [Sent(**each) for each in fields["sent"]]})
+                for url, fields in json.load(file).items()
+            }
+    return {}
+
+
+def write(store: str, url: str, destination: Destination) -> None:
+    """The caller holds the push lock."""
+    others = {name: each for name, each in read(store).items() if name != url}
+    record = {name: asdict(each) for name, each in {**others, url: destination}.items()}
+    durable.replace(_path(store), json.dumps(record).encode() + b"\n")
