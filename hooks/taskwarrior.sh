@@ -11,7 +11,9 @@ id_of() { store log -1 --format='%(trailers:key=State-Id,valueonly)' "$1"; }
 # Whoever undoes several steps means to lose the last one. Without git, nothing is known.
 [ "$(id_of HEAD~)" = "$STATEVCS_STATE" ] || exit 0
 
-files=$(store ls-tree -r --name-only HEAD | grep -E '(^|/)(pending|completed)\.data$') || exit 0
+# By pending.data alone, since the first report may have created completed.data after the step.
+files=$(store ls-tree -r --name-only HEAD | grep -E '(^|/)pending\.data$' | sed 'p; s/pending\.data$/completed.data/')
+[ -n "$files" ] || exit 0
 stored() { store cat-file blob "HEAD:$1"; }
 on_disk() { cat "$STATEVCS_DIR/$1" 2>/dev/null; }
 tasks() { printf '%s\n' "$files" | while IFS= read -r file; do "$1" "$file"; done | sort | cksum; }

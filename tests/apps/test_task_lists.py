@@ -134,3 +134,14 @@ def test_with_the_recipe_an_undo_of_lost_tasks_never_costs_a_real_change(folder,
     assert report(task) == good == ["Deleted milk", "Pending plants"]
     folder.run("undo", "2")
     assert report(task) == ["Pending milk", "Pending plants"]
+
+
+def test_the_recipe_takes_the_first_report_for_no_damage(folder, task):
+    (folder / "completed.data").unlink()
+    folder.init().run("hook", "add", "taskwarrior")
+    task("1", "done")
+    folder.run("snapshot")
+    assert "completed.data" not in folder.git("ls-tree", "HEAD")
+    assert report(task) == ["Completed plants"]
+    folder.run("undo")
+    assert report(task) == ["Pending plants"]
