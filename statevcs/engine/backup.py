@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from statevcs import config, locate, locks
@@ -55,8 +55,11 @@ def last(store: str) -> dict[str, object] | None:
     return {"url": name, "id": found.id, "time": found.time and iso_time(found.time), "error": found.error}
 
 
-def sent(commit: Oid, manifest: Manifest) -> Sent:
-    return Sent(commit.hex(), manifests.digest(manifest.refs), manifest.next_id, list(manifest.lost))
+def sent(manifest: Manifest, commit: Oid | None = None) -> Sent:
+    """`commit` is given for a manifest that was fetched, since another release may have written it."""
+    (_, tree), (_, top) = manifests.encode(manifest)[-2:]
+    name, refs = (commit or loose.oid_of("commit", top)).hex(), manifests.digest(manifest.refs)
+    return Sent(name, refs, manifest.next_id, list(manifest.lost), [tree.hex(), top.hex()])
 
 
 def push(
@@ -82,7 +85,7 @@ def push(
     name = config.redact_url(url or setting or "")
     if not auto:
         browsing.catch_up_if_possible(ws, caller)
-    with locks.Lock(store, "push.flock").held():
+    with _only_push(store, caller):
         destination = remote_record.read(store).get(name, Destination())
         is_sent = False
         if not (auto and _is_fresh(ws, destination)):
@@ -110,6 +113,18 @@ def push(
         "remembered": is_remembered,
         "warnings": ws.take_warnings(),
     }
+
+
+@contextlib.contextmanager
+def _only_push(store: str, caller: Caller) -> Iterator[None]:
+    lock = locks.Lock(store, "push.flock")
+    while not lock.acquire(wait=False):
+        caller.progress(f"Waiting for the push by process {lock.note()}", 0, 0)
+        time.sleep(0.05)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _failure(error: Exception, name: str) -> StatevcsError:
@@ -165,14 +180,15 @@ def _snapshot(ws: Workspace, caller: Caller, there: Remote) -> tuple[Manifest, s
     with locks.pack_lock(store.path).held():
         with locked(ws, caller):
             store.finish_move()
-            current, refs = store.head().main.id, manifests.carried(store.refs.all())
+            head, refs = store.head(), manifests.carried(store.refs.all())
             stamp, next_id, lost = _stamp(ws, refs), store.next_id(), sorted(store.lost_ids())
             with open(store.log.path, "rb") as file:
                 log = file.read()
         there.hold_objects()
     timeline = manifests.timeline_of(log.splitlines())
-    manifest = Manifest(store.id, next_id, lost, _databases(store.path), _settings(ws), refs, timeline)
-    return manifest, stamp, current
+    databases, settings = _databases(store.path), _settings(ws)
+    manifest = Manifest(store.id, next_id, lost, databases, settings, refs, timeline, head.disk.tree)
+    return manifest, stamp, head.main.id
 
 
 def _push(
@@ -181,8 +197,7 @@ def _push(
     """Says whether there was anything to send."""
     seen = there.refs()
     manifest, stamp, current = _snapshot(ws, caller, there)
-    parts = manifests.encode(manifest)
-    ours = sent(loose.oid_of(*parts[-1]), manifest)
+    ours = sent(manifest)
     theirs = _own_backup(ws, there, seen, ours)
     if theirs:
         destination.note(theirs)
@@ -192,7 +207,7 @@ def _push(
         # Noted first: if this gets through and we are killed, the next push must know it for our own.
         destination.note(ours)
         remote_record.write(ws.store.path, name, destination)
-        there.send(manifest, parts, seen)
+        there.send(manifest, seen, theirs)
     destination.id, destination.time, destination.stamp, destination.error = current, time.time(), stamp, None
     remote_record.write(ws.store.path, name, destination)
     return is_behind

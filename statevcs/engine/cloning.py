@@ -21,8 +21,9 @@ from statevcs.locate import STORE_NAME, Place
 from statevcs.model import Progress
 from statevcs.store import layout, remote, remote_record
 from statevcs.store.log import Record
+from statevcs.store.refs import DISK, MAIN, REDO
 from statevcs.store.remote_git import GitError
-from statevcs.store.remote_manifest import Manifest
+from statevcs.store.remote_manifest import Manifest, list_refs
 from statevcs.store.store import Store
 from statevcs.store.trees import Tree
 
@@ -52,8 +53,7 @@ def clone(
         if found is None:
             raise RefusedError(f"{name} is not a statevcs backup", "statevcs push URL makes one")
         commit, manifest = found
-        store.refs.set(manifest.refs)
-        store.refs.pack(at_least=32)
+        _write_refs(store, manifest)
         head, states, saves = store.head(), store.all_states(), store.saves()
         tree = store.tree(head.disk)
         _write_settings(place, manifest, tree, url)
@@ -62,7 +62,7 @@ def clone(
         layout.mark_databases(place.store, list(manifest.databases))
         if manifest.lost:
             store.add_lost_ids(list(manifest.lost))
-        origin = remote_record.Destination([backup.sent(commit, manifest)], head.main.id, time.time())
+        origin = remote_record.Destination([backup.sent(manifest, commit)], head.main.id, time.time())
         remote_record.write(place.store, name, origin)
         next_id = max(manifest.next_id, *(state.id + 1 for state in states.values()))
         _write_log(store, manifest, head.main.id, next_id)
@@ -124,6 +124,13 @@ def _new_place(place: Place) -> Iterator[None]:
         with contextlib.suppress(OSError):
             locate.register(before) if before else locate.unregister(place)
         raise
+
+
+def _write_refs(store: Store, manifest: Manifest) -> None:
+    moving = {name: oid for name, oid in manifest.refs.items() if name in (MAIN, REDO, DISK)}
+    if many := {name: oid for name, oid in manifest.refs.items() if name not in moving}:
+        durable.replace(os.path.join(store.path, "packed-refs"), list_refs(many))
+    store.refs.set(moving)
 
 
 def _write_settings(place: Place, manifest: Manifest, tree: Tree, url: str) -> None:

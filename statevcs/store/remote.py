@@ -21,6 +21,7 @@ from statevcs.store.objects import Objects
 from statevcs.store.refs import ABANDONED, DISK, LEFT, MAIN, PINS, REDO, TAGS
 from statevcs.store.remote_git import Git, GitError
 from statevcs.store.remote_manifest import Manifest
+from statevcs.store.remote_record import Sent
 
 _STAYS_LOOSE = 32 << 20  # only a loose blob can be streamed
 
@@ -65,7 +66,8 @@ class Remote:
         return manifests.parse_refs(self._git.run("ls-remote", "--refs", "--", self._url))
 
     def _fetch(self, *patterns: str) -> None:
-        options = ("--progress", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules")
+        # Not --quiet, which would make a long download look like a hang.
+        options = ("--progress", "--no-tags", "--no-prune", "--no-recurse-submodules")
         self._git.run("fetch", *options, "--", self._url, *(f"+{each}*:{each}*" for each in patterns))
 
     def _fetched_manifest(self) -> tuple[Oid, Manifest] | None:
@@ -103,16 +105,31 @@ class Remote:
                 except OSError:  # this filesystem has no hard links
                     shutil.copyfile(path, link)
 
-    def send(self, manifest: Manifest, parts: list[tuple[str, bytes]], seen: Mapping[str, Oid]) -> None:
+    def _put(self, kind: str, data: bytes) -> Oid:
+        name = (oid := loose.oid_of(kind, data)).hex()
+        os.makedirs(folder := f"{self._scratch}/objects/{name[:2]}", 0o700, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            durable.create(f"{folder}/{name[2:]}", loose.deflate(kind, len(data), [data]), synced=False)
+        return oid
+
+    def _build_on(self, commit: Oid, previous: Sent) -> None:
+        """Tells git which files the remote has, by grafting its manifest on as a parent, here only.
+
+        Pruning replaces every commit, and with none in common git would send the whole folder again.
+        """
+        tree, top = map(bytes.fromhex, previous.top)
+        self._put("tree", tree)
+        if (parent := self._put("commit", top)).hex() == previous.commit:
+            os.mkdir(f"{self._scratch}/info", 0o700)
+            graft = f"{commit.hex()} {parent.hex()}\n".encode()
+            durable.create(f"{self._scratch}/info/grafts", [graft], synced=False)
+
+    def send(self, manifest: Manifest, seen: Mapping[str, Oid], previous: Sent | None) -> None:
         """Makes the remote's refs those of `manifest`, all or none, if it is still as it was `seen`."""
-        for kind, data in parts:
-            path = self._scratch + self._objects.loose_path(loose.oid_of(kind, data)).removeprefix(
-                self._objects.store
-            )
-            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-            with contextlib.suppress(FileExistsError):
-                durable.create(path, loose.deflate(kind, len(data), [data]), synced=False)
-        refs = {**manifest.refs, manifests.REF: loose.oid_of(*parts[-1])}
+        *_, commit = (self._put(*part) for part in manifests.encode(manifest))
+        if previous:
+            self._build_on(commit, previous)
+        refs = {**manifest.refs, manifests.REF: commit}
         durable.replace(f"{self._scratch}/packed-refs", manifests.list_refs(refs), synced=False)
         # Every push moves the manifest, so its lease guards the refs that are too many to name.
         leased = [name for name in (manifests.REF, MAIN, REDO, DISK) if name in refs or name in seen]

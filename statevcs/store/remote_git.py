@@ -42,11 +42,13 @@ _SETTINGS = (
     "fetch.bundleURI=",
     "pack.indexVersion=2",
     "pack.writeReverseIndex=false",
+    "advice.graftFileDeprecated=false",
     "color.ui=false",
 )
 _METER = re.compile(r"(?:remote: )?([A-Z][a-z]+ [a-z]+): +(?:\d+% \((\d+)/(\d+)\)|(\d+))")
 _CHATTER = re.compile(
-    r"(remote: )?(Total \d|Delta compression|hint:|To |From |error: failed to push some|$)|.*atomic push fail"
+    r"(remote: )?(Total \d|Delta compression|hint:|To |From |error: failed to push some|$)"
+    r"|.*atomic push fail|[*+t] .* -> "
 )
 
 

@@ -1,6 +1,6 @@
 """Encodes the commit that makes a git repository a backup: all that a store holds beside its states.
 
-It has no parent, and names the refs only as text, so it keeps nothing alive that the store has pruned.
+It has no parent, and names commits only as text, so it keeps nothing alive that the store has pruned.
 """
 
 from __future__ import annotations
@@ -33,6 +33,8 @@ class Manifest:
     settings: Mapping[str, object]
     refs: Mapping[str, Oid]
     timeline: Sequence[log.Record]
+    tree: Oid
+    """What was on disk."""
 
 
 def carried(refs: Mapping[str, Oid]) -> dict[str, Oid]:
@@ -74,13 +76,16 @@ def encode(manifest: Manifest) -> list[tuple[str, bytes]]:
         "lost": sorted(manifest.lost),
         "databases": sorted(manifest.databases),
         "settings": manifest.settings,
+        "tree": manifest.tree.hex(),
     }
-    files = {  # in the order of a git tree
+    files = {
         b"backup.json": json.dumps(facts, sort_keys=True, indent=1).encode() + b"\n",
         b"refs": list_refs(manifest.refs),
         b"timeline": b"".join(record.encode() + b"\n" for record in manifest.timeline),
     }
-    tree = b"".join(b"100644 %s\0%s" % (name, loose.oid_of("blob", data)) for name, data in files.items())
+    rows = {name: b"100644 %s\0%s" % (name, loose.oid_of("blob", data)) for name, data in files.items()}
+    rows[b"current"] = b"40000 current\0" + manifest.tree
+    tree = b"".join(row for _, row in sorted(rows.items()))
     seconds = int(manifest.timeline[-1].time) if manifest.timeline else 0
     signature = f"statevcs <statevcs@localhost> {seconds} +0000"
     commit = (
@@ -112,6 +117,7 @@ def decode(read: Callable[[str], bytes], where: str) -> Manifest:
             settings=dict(facts["settings"]),
             refs=refs,
             timeline=timeline_of(read("timeline").splitlines()),
+            tree=bytes.fromhex(facts["tree"]),
         )
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise damaged(where, str(error)) from None

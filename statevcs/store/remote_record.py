@@ -21,6 +21,8 @@ class Sent:
     """A digest of the refs that go with it."""
     next_id: int
     lost: list[int]
+    top: list[str]
+    """The bytes of its tree and of its commit, in hex."""
 
 
 @dataclass

@@ -24,6 +24,8 @@ from statevcs.errors import DamagedError, RefusedError, StatevcsError
 from statevcs.model import Save, no_progress
 from statevcs.store import loose
 from statevcs.store.refs import holds_states
+from statevcs.store.remote_git import without_secrets
+from statevcs.store.remote_manifest import list_refs
 
 MANIFEST = "refs/statevcs/backup"
 
@@ -351,8 +353,6 @@ def test_no_error_holds_the_password_and_no_url_runs_a_command(folder, server, t
 
 
 def test_pieces_of_a_password_that_git_cut_up_are_masked():
-    from statevcs.store.remote_git import without_secrets
-
     url = "https://me:first@second/th%69rd@host/x.git"
     said = without_secrets(f"no host second; bad port 'first'; path /third, in {url}", url)
     assert said == "no host ***; bad port '***'; path /***, in https://***@host/x.git"
@@ -467,12 +467,32 @@ def test_thousands_of_refs_and_a_large_file_make_the_trip(folder, make_folder, s
     store = workspace(folder).store
     main = store.head().main
     saves = {f"refs/tags/s{n}": store.write_save(Save(f"s{n}", main, main.time + n, "")) for n in range(2000)}
-    store.move("tag", saves)
-    push(folder, server.url)
-    copy = clone(server.url, make_folder("copy"))
+    store.objects.flush()
+    (folder.store / "packed-refs").write_bytes(list_refs(saves))
+    copy, heard = make_folder("copy"), set()
+    backup.push(workspace(folder), Caller(progress=lambda what, *_: heard.add(what)), server.url)
+    cloning.clone(server.url, str(copy.path), None, lambda what, *_: heard.add(what), 60)
+    assert {"Writing objects", "Receiving objects"} <= heard, "a long transfer would be taken for a hang"
     assert refs(copy) == refs(folder) and (copy / "large").read_bytes() == large
     objects, oid = workspace(copy).store.objects, loose.oid_of("blob", large)
     assert list(objects.loose_files()) == [oid] and not objects.is_packed(oid)
-    store.move("untag", dict.fromkeys(list(saves)[5:]))
+    store.move("untag", dict.fromkeys(list(saves)[::20]))
     push(folder)
     assert_mirrored(folder, server)
+
+
+def test_pruning_does_not_make_a_push_send_the_whole_folder_again(folder, make_folder, server):
+    server.git("config", "receive.unpackLimit", "1")
+    folder.init()
+    step(folder, os.urandom(1 << 20), "sub/photo")
+    for number in range(3):
+        step(folder, str(number))
+    push(folder, server.url)
+    set_values(folder, {"keep.max_steps": 1})
+    assert upkeep.gc(workspace(folder), Caller())["expired"]
+    step(folder, "after")
+    push(folder)
+    assert sum(pack.stat().st_size for pack in server.path.glob("objects/pack/*.pack")) < 1.1 * (1 << 20)
+    assert server.git("rev-list", "--count", MANIFEST) == "1"
+    server.git("gc", "--prune=now")
+    assert clone(server.url, make_folder("copy")).picture() == folder.picture()
