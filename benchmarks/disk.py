@@ -25,9 +25,10 @@ def settle(root):
 
 def after_edits(root, edits, change):
     with statevcs.connect(root) as client:
+        first = client.snapshot()["id"]
         for turn in range(edits):
             change(turn)
-            assert client.snapshot()["created"]
+            assert client.snapshot()["id"] == first + turn + 1
         waited = settle(root)
     Statevcs(root).run("stop")
     # With -f git finds its own deltas, where gc alone would keep ours.

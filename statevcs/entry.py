@@ -9,15 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-HANDED_OVER = ("undo", "redo", "snapshot", "status", "tag", "save")
-"""Those that take no path, read no input and need no terminal."""
-
-
-def surroundings() -> str:
-    """What, besides its arguments, shapes a command's output. The daemon declines if its own differ."""
-    from statevcs import __version__
-
-    return f"{__version__} {os.environ.get('TZ')}"
+from statevcs.launch import HANDED_OVER, surroundings
 
 
 def _hand_over(arguments: list[str]) -> int | None:

@@ -1,8 +1,19 @@
-"""Builds the command lines with which statevcs starts itself."""
+"""How one statevcs process has another run a command line: a new process, or the daemon."""
 
 from __future__ import annotations
 
+import os
 import sys
+
+from statevcs import __version__
+
+HANDED_OVER = ("undo", "redo", "snapshot", "status", "tag", "save")
+"""The commands that the daemon runs for the entry point: they take no path, read no input and need no terminal."""
+
+
+def surroundings() -> str:
+    """What, besides its arguments, shapes a command's output. The daemon declines if its own differ."""
+    return f"{__version__} {os.environ.get('TZ')}"
 
 
 def command_for(folder: str, *arguments: str) -> list[str]:

@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from statevcs import __version__, entry
+from statevcs import __version__, launch
 from statevcs.cli import (
     backup,
     browser,
+    completion,
     machine,
     reading,
     running,
@@ -113,6 +114,8 @@ def _run(invocation: Invocation, arguments: list[str]) -> int:
 
 
 def run_here(arguments: list[str]) -> int:
+    if os.environ.get(completion.VARIABLE):
+        return completion.complete(statevcs)
     invocation = Invocation(Console())
     invocation.run_for_entry = run_for_entry
     return _run(invocation, arguments)
@@ -120,7 +123,7 @@ def run_here(arguments: list[str]) -> int:
 
 def run_for_entry(call: Call, arguments: list[str], surroundings: str) -> dict[str, Any] | None:
     """Runs a command inside the daemon. None tells the entry point to run it itself."""
-    if surroundings != entry.surroundings() or not arguments or arguments[0] not in entry.HANDED_OVER:
+    if surroundings != launch.surroundings() or not arguments or arguments[0] not in launch.HANDED_OVER:
         return None
     console = Console(recording=True)
     return {"status": _run(Invocation(console, call), arguments), "output": console.recorded}

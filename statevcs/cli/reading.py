@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from statevcs import locate, text, wire
-from statevcs.cli import graph, outcomes
+from statevcs.cli import completion, graph, outcomes
 from statevcs.cli.console import Line
 from statevcs.cli.invocation import Invocation, PathsCommand, json_option, pass_invocation
 from statevcs.errors import DisconnectedError, NotFoundError
@@ -80,8 +80,8 @@ def _stat_lines(rows: list[dict[str, Any]]) -> Iterator[Line]:
 
 
 @click.command(cls=PathsCommand)
-@click.argument("first", metavar="[A]", required=False)
-@click.argument("second", metavar="[B]", required=False)
+@click.argument("first", metavar="[A]", required=False, shell_complete=completion.states)
+@click.argument("second", metavar="[B]", required=False, shell_complete=completion.states)
 @click.option("--stat", is_flag=True, help="List only the paths and their sizes.")
 @click.option("--raw", is_flag=True, help="Give a patch, as git would.")
 @json_option
@@ -127,7 +127,7 @@ def _write_bytes(run: Invocation, chunks: Iterable[bytes]) -> None:
 
 
 @click.command()
-@click.argument("state")
+@click.argument("state", shell_complete=completion.states)
 @click.argument("path", type=click.Path(readable=False))
 @pass_invocation
 def cat(run: Invocation, state: str, path: str) -> None:
@@ -138,7 +138,7 @@ def cat(run: Invocation, state: str, path: str) -> None:
 
 
 @click.command()
-@click.argument("state")
+@click.argument("state", shell_complete=completion.states)
 @click.argument("destination", metavar="DEST", type=click.Path(readable=False))
 @json_option
 @pass_invocation

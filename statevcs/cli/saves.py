@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from statevcs.cli import outcomes
+from statevcs.cli import completion, outcomes
 from statevcs.cli.console import Line
 from statevcs.cli.invocation import Invocation, json_option, pass_invocation
 from statevcs.errors import UsageError
@@ -26,7 +26,7 @@ def snapshot(run: Invocation, message: str | None) -> None:
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.saves)
 @click.option("-m", "--message", metavar="TEXT", default="", help="A note to keep with the save.")
 @click.option("-f", "--force", is_flag=True, help="Move the name, if a save has it already.")
 @click.option("-d", "--delete", is_flag=True, help="Delete the save with this name or position.")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 
 import click
 
+from statevcs.cli import completion
 from statevcs.cli.invocation import Invocation, json_option, pass_invocation
-from statevcs.errors import UsageError
+from statevcs.errors import SettingsError, StatevcsError, UsageError
 
 
 def _path(run: Invocation) -> str:
@@ -22,11 +24,18 @@ def _show(run: Invocation, values: dict[str, object]) -> None:
         )
 
 
+def _put_in_force(run: Invocation, keys: list[str]) -> None:
+    run.tell_daemon("reload")
+    if "ignore" in keys:
+        # Recorded at once, new rules are no part of the next step, whose undo would report what they hide.
+        with contextlib.suppress(StatevcsError, OSError):
+            run.call("snapshot")
+
+
 def _changed(run: Invocation, key: str) -> None:
     from statevcs import config as settings
-    from statevcs.errors import SettingsError
 
-    run.tell_daemon("reload")
+    _put_in_force(run, [key])
     try:
         value = settings.get(_path(run), key)
     except SettingsError as error:
@@ -46,7 +55,7 @@ def config() -> None:
 
 
 @config.command("get")
-@click.argument("key")
+@click.argument("key", shell_complete=completion.setting_keys)
 @json_option
 @pass_invocation
 def get(run: Invocation, key: str) -> None:
@@ -60,7 +69,7 @@ def get(run: Invocation, key: str) -> None:
 
 
 @config.command("set", context_settings={"ignore_unknown_options": True})
-@click.argument("key")
+@click.argument("key", shell_complete=completion.setting_keys)
 @click.argument("words", metavar="VALUE...", nargs=-1, required=True)
 @json_option
 @pass_invocation
@@ -73,7 +82,7 @@ def set_(run: Invocation, key: str, words: tuple[str, ...]) -> None:
 
 
 @config.command("unset")
-@click.argument("key")
+@click.argument("key", shell_complete=completion.setting_keys)
 @json_option
 @pass_invocation
 def unset(run: Invocation, key: str) -> None:
@@ -133,7 +142,7 @@ def list_recipes(run: Invocation) -> None:
 
 
 @hook.command("add")
-@click.argument("name")
+@click.argument("name", shell_complete=completion.recipes)
 @click.argument("words", metavar="[KEY=VALUE]...", nargs=-1)
 @json_option
 @pass_invocation
@@ -149,7 +158,7 @@ def add(run: Invocation, name: str, words: tuple[str, ...]) -> None:
         raise UsageError(f"'{bad}' is not of the form KEY=VALUE", "statevcs hook list shows the parameters")
     parameters = {key: value for key, _, value in (word.partition("=") for word in words)}
     written = recipes.apply(name, parameters, _path(run), run.place.folder)
-    run.tell_daemon("reload")
+    _put_in_force(run, list(written))
     run.console.result({"name": name, "settings": written})
     _show(run, written)
     for line in (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from statevcs.cli import outcomes, saves
+from statevcs.cli import completion, outcomes, saves
 from statevcs.cli.console import PARTLY_DONE
 from statevcs.cli.invocation import Invocation, PathsCommand, json_option, pass_invocation
 from statevcs.errors import UsageError
@@ -45,7 +45,7 @@ def redo(run: Invocation, steps: str) -> int:
 
 
 @click.command(cls=PathsCommand)
-@click.argument("state", required=False)
+@click.argument("state", required=False, shell_complete=completion.states)
 @click.option("--at", metavar="TIME", help="What was on disk then: 10m, 14:30, 'yesterday 14:00', a date.")
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @json_option
@@ -69,7 +69,7 @@ def restore(run: Invocation, state: str | None, at: str | None, dry_run: bool) -
 
 
 @click.command()
-@click.argument("state")
+@click.argument("state", shell_complete=completion.states)
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @json_option
 @pass_invocation

@@ -29,7 +29,12 @@ _FLAGS = {
 def _founding_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in (
         click.option("--force", is_flag=True, help="Allow the home folder, or a folder above it."),
-        click.option("--store", metavar="PATH", help="Keep the store here, and not in DIR/.statevcs."),
+        click.option(
+            "--store",
+            metavar="PATH",
+            type=click.Path(readable=False),
+            help="Keep the store here, and not in DIR/.statevcs.",
+        ),
         click.argument("folder", metavar="[DIR]", required=False, type=click.Path(readable=False)),
     ):
         command = option(command)

@@ -17,6 +17,8 @@ def _stored(path: str) -> str:
 
 
 def _local(path: str) -> str:
+    if {"", ".", ".."}.intersection(path.split("/")) or "\0" in path:
+        raise ValueError(f"it holds the unsafe path {path}")
     return path if path.isascii() else os.fsdecode(path.encode(errors="surrogateescape"))
 
 
