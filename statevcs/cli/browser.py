@@ -39,7 +39,7 @@ def make_app(run: Invocation) -> BrowserApp:
 
     folder, home = run.place.folder, os.path.realpath(os.path.expanduser("~"))
     title = "~" + folder.removeprefix(home) if is_within(folder, home) else folder
-    run.workspace.store.head()  # fails before the screen is taken; and all threads get this one workspace
+    _ = run.workspace  # opened now, or two threads might each open one
     app = BrowserApp(Backend(title, Workspace(run.place), run.call, graph.draw, _word, _word_save))
     run.console.progress = app.progress
     return app

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import ClassVar
 
 from rich.text import Text
@@ -64,7 +63,7 @@ class Browser(Screen[None]):
         self._left_at = bookmark.read(self.store.path)
         self._stamp: object = None
         self._follows = False
-        self._retry_at: float | None = None
+        self._damage: StatevcsError | None = None
         self._shown: Step | None = None
         self._body: pages.Page = []
         self._query = ""
@@ -90,7 +89,8 @@ class Browser(Screen[None]):
 
     def _fail(self, error: StatevcsError) -> None:
         self.say(*error_lines(error))
-        self._retry_at = time.monotonic() + 2  # pruning may have rewritten what was being read
+        if not self.timeline.listing:  # the first capture may still be under way
+            self.set_timer(1, self._reload)
 
     def _title(self, watching: str) -> None:
         folder = printable(self.backend.title)
@@ -107,13 +107,14 @@ class Browser(Screen[None]):
 
     def _tick(self) -> None:
         timeline, listing = self.timeline, self.timeline.listing
-        if self._retry_at and time.monotonic() > self._retry_at:
-            self._retry_at = self._stamp = None
         if not self._reloading.is_busy and stamp(self.backend) != self._stamp:
             self._reload()
         if not self.requests.doing:
             self.pulse.tick()
         if listing:
+            if listing.damage and listing.damage is not self._damage and not self._seeking.is_busy:
+                self._damage = listing.damage
+                self._fail(listing.damage)
             timeline.fit()
             timeline.border_subtitle = (
                 f"{timeline.cursor + 1:,} of {len(listing.rows):,}{'+' * (not listing.is_whole)}"
@@ -132,7 +133,7 @@ class Browser(Screen[None]):
         selected = None if self._follows else self.timeline.selected
 
         def read(is_wanted: IsWanted) -> Listing:
-            listing = Listing(self.backend)
+            listing = Listing(self.backend, self.timeline.listing)
             if selected:
                 listing.read_to(selected["id"], is_wanted)
                 listing.read_more()

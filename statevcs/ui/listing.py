@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import itertools
 import os
 import threading
@@ -11,7 +12,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from statevcs.engine import browsing
+from statevcs.errors import StatevcsError, explain
 from statevcs.replies import Step
+from statevcs.store.refs import ABANDONED, PINS, TAGS
 from statevcs.ui.backend import Backend
 
 MARGIN = 200
@@ -35,14 +38,38 @@ def stamp(backend: Backend) -> tuple[int, ...]:
 class Listing:
     """Rows come by falling id and are only ever added, so the screen may look while a thread reads."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.current = backend.reading.store.head().main.id
+    def __init__(self, backend: Backend, earlier: Listing | None = None) -> None:
+        store, before = backend.reading.store, stamp(backend)
+        self.current = store.head().main.id
         self.rows: list[Row] = []
         self.graph_width = 0
         self.is_whole = False
+        self.damage: StatevcsError | None = None
+        """Why the rows end early."""
+        self._refs = {pair for prefix in (ABANDONED, PINS, TAGS) for pair in store.refs.all(prefix).items()}
         self._unread = backend.draw(browsing.steps(backend.reading, everything=True), self.current)
-        self._mutex = threading.Lock()
+        self._mutex: threading.RLock = earlier._mutex if earlier else threading.RLock()
         self.read_more()
+        self._is_exact: bool = stamp(backend) == before
+        if earlier and earlier._is_exact and self._is_exact:
+            with contextlib.suppress(StatevcsError), self._mutex:  # a ref's old target may have been pruned
+                moved = (store.state_at(*pair).id for pair in self._refs ^ earlier._refs)
+                self._join(earlier, below=min(self.current, earlier.current, *moved))
+
+    def _join(self, earlier: Listing, below: int) -> None:
+        """Takes over the older rows, or each new step would mean reading a long history again.
+
+        They are the same from a commit where the tree is a single line, if no ref below it has moved.
+        """
+        if self.is_whole or earlier.damage:
+            return
+        for at, row in enumerate(self.rows):
+            theirs = earlier.index_of(row.step["id"])
+            if row.step["id"] < below and row.graph == "o " and earlier.rows[theirs] == row:
+                self.rows[at:], self.is_whole = earlier.rows[theirs:], earlier.is_whole
+                self.graph_width = max(self.graph_width, earlier.graph_width)
+                self._unread, earlier._unread = itertools.tee(earlier._unread)
+                return
 
     def read_more(self) -> None:
         with self._mutex:
@@ -51,8 +78,11 @@ class Listing:
                 for graph, step in itertools.islice(self._unread, MARGIN):
                     self.graph_width = max(self.graph_width, len(graph))
                     self.rows.append(Row(graph, step))
-            finally:
-                self.is_whole = len(self.rows) - before < MARGIN
+            except (OSError, StatevcsError) as error:
+                if not self.rows:
+                    raise
+                self.damage = explain(error)
+            self.is_whole = len(self.rows) - before < MARGIN
         time.sleep(0.001)  # lets the screen's thread run
 
     def reaches(self, state_id: int) -> bool:

@@ -65,6 +65,8 @@ class PagePane(_Pane):
 
     def show(self, page: pages.Page) -> None:
         self.page = page
+        if not self.size.width:  # not laid out yet
+            return
         self._rows = [
             (piece, style)
             for text, style in page

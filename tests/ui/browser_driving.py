@@ -39,15 +39,16 @@ def add_steps(folder, *contents, name="todo.txt"):
 def lengthen(store_path, steps):
     """Adds steps that change no file, each described as `edit number <its id>.`"""
     store = Store(str(store_path))
-    state = store.head().main
+    states = [store.head().main]
     for _ in range(steps):
+        state = states[-1]
         changed = {
             "id": state.id + 1,
             "depth": state.depth + 1,
             "description": f"edit number {state.id + 1}.",
         }
-        state = store.write_state(replace(state, parent=state.commit, **changed))
-    store.move("step", {MAIN: state.commit}, state, on_disk=state.id)
+        states.append(store.write_state(replace(state, parent=state.commit, **changed)))
+    store.move("step", {MAIN: states[-1].commit}, *states, on_disk=states[-1].id)
 
 
 class Driver:

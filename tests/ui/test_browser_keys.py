@@ -5,7 +5,9 @@ from browser_driving import add_steps, browsing, in_event_loop, invocation, leng
 from harness import need, wait_for
 from terminal_driving import Terminal
 
+from statevcs.cli.browser import make_app
 from statevcs.history import diff
+from statevcs.ui.listing import Listing
 
 
 @in_event_loop
@@ -128,6 +130,41 @@ async def test_keys_work_during_a_slow_diff_and_a_slow_restore(folder, tmp_path,
     finally:
         released.set()
         (tmp_path / "go").touch()
+
+
+def test_a_refreshed_listing_reuses_old_rows_and_equals_one_read_afresh(folder):
+    run = invocation(folder.init())
+    run.call("tag", name="oldest")
+    lengthen(folder.store, 700)
+    backend = make_app(run).browser.backend
+
+    def whole(listing):
+        listing.read_to(0, lambda: True)
+        return listing.rows
+
+    listing = Listing(backend)
+    for change, is_reused in [
+        (lambda: add_steps(folder, "a", "b"), True),
+        (lambda: run.call("undo", steps=5), True),
+        (lambda: add_steps(folder, "c"), True),
+        (lambda: run.call("tag", name="newest"), True),
+        (lambda: run.call("untag", name="oldest"), False),
+        (lambda: run.call("undo", steps=400), False),
+    ]:
+        change()
+        earlier, listing = listing, Listing(backend, listing)
+        assert whole(listing) == whole(Listing(backend))
+        assert (whole(earlier)[-1].step is listing.rows[-1].step) == is_reused
+
+
+@in_event_loop
+async def test_damage_is_named_and_the_steps_above_it_can_be_seen(folder):
+    folder.init()
+    add_steps(folder, "1\n", "2\n", "3\n")
+    first = folder.git("rev-parse", "main~3").strip()
+    (folder.store / "objects" / first[:2] / first[2:]).unlink()
+    async with browsing(folder) as ui:
+        await ui.sees("+3", "error: ", "statevcs check --repair")
 
 
 def test_the_browser_refuses_to_run_without_a_terminal(folder):

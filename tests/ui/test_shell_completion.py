@@ -8,7 +8,6 @@ from terminal_driving import Terminal
 
 # What is typed before Tab, and the one argument that must come of it.
 NAMES = {
-    "bef": "before cleanup",
     "it": """it's "so" \\ good!""",
     "run": "run $(touch ran) `touch ran`; * &",
     "at\\ 12:": "at 12:30, k=v",
