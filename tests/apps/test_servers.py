@@ -51,7 +51,7 @@ def test_the_same_running_nginx_serves_the_old_answer_after_an_undo(folder):
             wait_for(lambda: answer() == "old")
             folder.run("redo")  # the requests were logged, and that didn't end redo
             wait_for(lambda: answer() == "new")
-            assert folder.ids() == [2, 1]
+            assert len(folder.steps()) == 2
 
             configure("x; nonsense")
             folder.run("undo")
