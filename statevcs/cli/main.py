@@ -98,9 +98,11 @@ def _run(invocation: Invocation, arguments: list[str]) -> int:
         error.show()
         return 2
     except click.UsageError as error:
+        from statevcs.units import redact_url
+
         console.as_json = console.as_json or "--json" in arguments
         path = error.ctx.command_path if error.ctx else "statevcs"
-        return console.fail(UsageError(error.format_message(), f"{path} --help"))
+        return console.fail(UsageError(redact_url(error.format_message()), f"{path} --help"))
     except click.Abort:
         raise KeyboardInterrupt from None
     except BrokenPipeError:

@@ -16,7 +16,7 @@ from statevcs.engine.workspace import Caller, Workspace
 from statevcs.errors import NotFoundError, UsageError
 from statevcs.history import contents
 from statevcs.model import Change, Oid, State, is_within
-from statevcs.store import packing, rewrite
+from statevcs.store import layout, packing, rewrite
 from statevcs.store.trees import Tree
 
 
@@ -70,6 +70,7 @@ def forget(ws: Workspace, caller: Caller, path: str, *, ignore: bool) -> dict[st
     refuse_hooks(ws, caller)
     with locks.pack_lock(ws.place.store).held():
         with between_restores(ws, caller):
+            layout.clear_temporaries(store.path)
             if os.path.isdir(ws.root) and not open_batches.read(ws):
                 capturing.capture(ws)
             if ignore:

@@ -34,7 +34,10 @@ def captured(ws: Workspace, result: capturing.Capture | None) -> Captured:
 
 
 def snapshot(ws: Workspace, caller: Caller, message: str | None = None) -> Captured:
+    was_new = not ws.eyes.is_daemon and ws.store.is_new()
     with session(ws, caller):
+        if was_new and ws.scanned_tree:  # the session has just made the first capture
+            return captured(ws, None)
         if batches := open_batches.read(ws):
             ws.warnings.append(f"the batch '{batches[0].label}' is open: its step comes when it ends")
             return captured(ws, None)

@@ -127,8 +127,11 @@ def clear_temporaries(store: str) -> None:
 
 
 def size(store: str) -> int:
+    """Without `tmp/`, which holds work in progress and a running backup's links to every object."""
     total = 0
-    for folder, _, names in os.walk(store):
+    for folder, folders, names in os.walk(store):
+        if folder == store and "tmp" in folders:
+            folders.remove("tmp")
         for name in names:
             with contextlib.suppress(OSError):
                 total += os.lstat(f"{folder}/{name}").st_size
