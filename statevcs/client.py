@@ -43,8 +43,9 @@ class Client:
         self.name = name or os.path.basename(sys.argv[0] if sys.argv else "") or "python"
         self._owner = os.environ.get("STATEVCS_BATCH") or os.urandom(8).hex()
         self._subscriptions: list[Subscription] = []
+        self._has_store = False
         with self._connect():
-            pass
+            self._has_store = True
 
     def __enter__(self) -> Client:
         return self
@@ -64,6 +65,10 @@ class Client:
                 locate.check_owner(place.store)
                 if connection := wire.connect(place.store):
                     return connection
+            elif self._has_store:  # to begin a new history unasked would hide the loss
+                raise NotFoundError(
+                    f"the store of {self.folder} has gone", "put it back, or connect again for a new history"
+                )
             if not start or not attempts_left:
                 break
             error = self._start_daemon() or error  # it may lose a race with another starter, which is as good
@@ -87,6 +92,9 @@ class Client:
             raise RefusedError(
                 f"{op} can't be called from before_restore or after_restore: the restore waits"
             )
+        if op in _READ_ONLY:  # these are safe to send again
+            with contextlib.suppress(DisconnectedError), self._connect(start=False) as connection:
+                return connection.call(op, args)
         with self._connect() as connection:
             return connection.call(op, args, name=self.name, owner=self._owner, detach=True)
 
@@ -158,17 +166,29 @@ class Client:
         if is_in_callback(self.folder):  # what is written there is an echo, which makes no step
             yield
             return
-        token, failed = os.urandom(8).hex(), True
+        with contextlib.ExitStack() as stack:
+            try:
+                token = self._begin(stack, label)
+            except DisconnectedError:
+                token = self._begin(stack, label)
+            failed = True
+            try:
+                yield
+                failed = False
+            finally:
+                self._end(token, failed=failed)
+
+    def _begin(self, stack: contextlib.ExitStack, label: str) -> str:
+        """The connection stays open: a daemon in another pid namespace has no other sign that we live."""
+        token, connection = os.urandom(8).hex(), stack.enter_context(self._connect())
         try:
-            self._call("begin", label=label, batch=token)
-        except DisconnectedError:
+            args = {"label": label, "batch": token}
+            connection.call("begin", args, name=self.name, owner=self._owner, detach=True)
+        except (DisconnectedError, KeyboardInterrupt):
+            connection.hang_up()
             self._end(token, failed=False)
-            self._call("begin", label=label, batch=(token := os.urandom(8).hex()))
-        try:
-            yield
-            failed = False
-        finally:
-            self._end(token, failed=failed)
+            raise
+        return token
 
     def _end(self, token: str, *, failed: bool) -> None:
         # A batch outlives the daemon, and ending it twice does no harm.
@@ -185,7 +205,7 @@ class Client:
         after_restore: Callable[..., object] | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> Subscription:
-        """Calls these from a thread of its own. A restore waits for the first two, whoever asked for it.
+        """Calls these from threads of its own. A restore waits for the first two, whoever asked for it.
 
         `before_restore` should abort work in flight; if it raises, nothing is restored. `after_restore`
         should reload. Each gets the list of changed paths, if it takes an argument. `on_event` gets every

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import inspect
 import logging
+import queue
 import threading
 from collections.abc import Callable
 
-from statevcs import locate, wire
+from statevcs import wire
 from statevcs.errors import DisconnectedError, StatevcsError
 from statevcs.replies import Event
 
@@ -51,18 +52,29 @@ class Subscription:
         self._hooks = {event: callback for event, callback in hooks.items() if callback is not None}
         self._cursor: float | None = None
         self._closed = threading.Event()
-        self._was_stopped = False
+        self._was_stopped = self._is_owed_reload = False
+        # `on_event` has a thread to itself, so it can be slow, or call `undo`, with no restore waiting on it.
+        self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
         self._connection, first = self._join(True)
-        self.current = first["current"]
-        self._handle(first)
-        self._thread = threading.Thread(target=self._listen, name="statevcs events", daemon=True)
-        self._thread.start()
+        self.current, self._cursor = first["current"], first["cursor"]
+        self._start(self._listen)
+        if on_event:
+            self._tell(first)
+            self._start(self._tell_all)
+
+    def _start(self, work: Callable[[], None]) -> None:
+        thread = threading.Thread(target=work, name="statevcs events", daemon=True)
+        thread.start()
+        self._threads.append(thread)
 
     def close(self) -> None:
         self._closed.set()
         self._connection.hang_up()
-        if threading.current_thread() is not self._thread:
-            self._thread.join(5)
+        self._events.put(None)
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(5)
 
     def _join(self, start: bool) -> tuple[wire.Connection, Event]:
         with contextlib.ExitStack() as stack:
@@ -86,11 +98,11 @@ class Subscription:
         pause = _RETRY
         while not self._closed.wait(pause):
             # A daemon that died is started again. One that was told to stop is waited for.
-            start = not self._was_stopped and locate.at(self._folder) is not None
+            start = not self._was_stopped
             try:
                 self._connection, first = self._join(start)
             except (StatevcsError, OSError):
-                pause = _SLOW_RETRY if start else _RETRY
+                pause = min(2 * pause, _SLOW_RETRY) if start else _RETRY
             else:
                 return first
         return None
@@ -100,19 +112,33 @@ class Subscription:
             return
         self.current, self._cursor = event["current"], event["cursor"]
         self._was_stopped = event["event"] == "stopping"
-        callback = self._hooks.get("after_restore" if event.get("restored") else event["event"])
-        failure = None
-        _callback.folder = self._folder if "token" in event else None
+        name = event["event"]
+        # An app that was told to get ready must hear the end of it, even if that restore came to nothing.
+        if name == "state" and (event.get("restored") or self._is_owed_reload):
+            name = "after_restore"
+        if name in ("before_restore", "after_restore"):
+            self._is_owed_reload = name == "before_restore"
+        callback, failure = self._hooks.get(name), None
+        _callback.folder = self._folder
         try:
             if callback:
                 _call_with_paths(callback, event.get("changed", []))
         except Exception as error:
             _log.exception("the callback for %s failed", event["event"])
             failure = f"{type(error).__name__}: {error}"[:1000]
+            failure = failure.encode(errors="replace").decode().replace("\0", "")
         finally:
             _callback.folder = None
+        if self._on_event:
+            self._events.put(event)
         if "token" in event:
             self._connection.send("ack", {"token": event["token"], "error": failure})
+
+    def _tell_all(self) -> None:
+        while (event := self._events.get()) is not None:
+            self._tell(event)
+
+    def _tell(self, event: Event) -> None:
         try:
             if self._on_event:
                 self._on_event(event)

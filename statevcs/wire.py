@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 VERSION = 1
 MAX_REQUEST = 1 << 20
 SOCKET_NAME = "daemon.sock"
+_NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
 _MAX_ADDRESS = 100  # bytes; the kernel's limit is 104 on macOS and 108 on Linux
 
 
@@ -62,7 +63,7 @@ class Connection:
         if len(line) > MAX_REQUEST:
             raise UsageError(f"the request takes {len(line)} bytes, and the limit is {MAX_REQUEST}")
         try:
-            self._socket.sendall(line)
+            self._socket.sendall(line, _NO_SIGPIPE)
         except OSError:
             raise _lost() from None
 
@@ -88,7 +89,10 @@ class Connection:
         progress: Callable[[str, int, int], None] | None = None,
         **extra: object,
     ) -> Any:
-        self.send(op, args, hook=os.environ.get("STATEVCS_HOOK"), progress=progress is not None, **extra)
+        try:
+            self.send(op, args, hook=os.environ.get("STATEVCS_HOOK"), progress=progress is not None, **extra)
+        except DisconnectedError:
+            self.hang_up()  # a daemon that turned us away has left its reason to be read
         while "ok" not in (reply := self.receive()):
             if progress and "progress" in reply:
                 progress(*reply["progress"])

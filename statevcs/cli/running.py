@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import signal
@@ -9,6 +10,7 @@ import subprocess
 
 import click
 
+from statevcs import wire
 from statevcs.cli import outcomes
 from statevcs.cli.console import PARTLY_DONE
 from statevcs.cli.invocation import Invocation, pass_invocation
@@ -19,20 +21,34 @@ from statevcs.replies import Ended
 def _execute(run: Invocation, command: tuple[str, ...]) -> int:
     """Returns the status as a shell would give it."""
     child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
 
     def pass_on(number: int, _frame: object) -> None:
-        if child and number != signal.SIGINT:  # Ctrl-C reaches it from the terminal
+        if child is None:
+            early.append(number)
+        elif number != signal.SIGINT:  # Ctrl-C reaches it from the terminal
             child.send_signal(number)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, pass_on)
+        if signal.getsignal(number) != signal.SIG_IGN:  # under nohup, the command must ignore it too
+            signal.signal(number, pass_on)
     try:
         # With this variable, a statevcs command inside counts as the batch's owner.
         child = subprocess.Popen(command, env={**os.environ, "STATEVCS_BATCH": run.owner}, close_fds=False)
     except OSError as error:
         run.console.note(f"error: cannot run {command[0]}: {error.strerror}")
         return 127 if isinstance(error, FileNotFoundError) else 126
+    for missed in early:
+        child.send_signal(missed)
     return status if (status := child.wait()) >= 0 else 128 - status
+
+
+def _begin(run: Invocation, stack: contextlib.ExitStack, label: str, alone: bool) -> str:
+    """The connection stays open: a daemon in another pid namespace has no other sign that we live."""
+    if connection := wire.connect(run.place.store):
+        args = {"label": label, "alone": alone}
+        return str(stack.enter_context(connection).call("begin", args, owner=run.owner, detach=True)["batch"])
+    return str(run.call("begin", label=label, alone=alone)["batch"])
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -49,7 +65,8 @@ def run(run: Invocation, message: str | None, rollback_on_error: bool, command: 
     from statevcs.history.formats.masking import mask
 
     label = message or mask(shlex.join(command))[:200]
-    batch = run.call("begin", label=label, alone=rollback_on_error)["batch"]
+    stack = click.get_current_context().with_resource(contextlib.ExitStack())
+    batch = _begin(run, stack, label, rollback_on_error)
     status = _execute(run, command)
     ending = {"batch": batch, "rollback": rollback_on_error and status != 0}
     try:

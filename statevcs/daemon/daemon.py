@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import os
 import select
 import signal
@@ -31,6 +32,13 @@ RunCommand = Callable[[Callable[[str, dict[str, Any]], Any], list[str], str], An
 
 _log = logging.getLogger("statevcs")
 _TICK = 1.0
+
+
+def _on_signals(handler: Callable[..., object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, handler)
 
 
 class _LoggingSubscribers(Subscribers):
@@ -66,6 +74,7 @@ class Daemon:
         self._is_ready = self._is_stopping = False
         self._stopped = threading.Event()
         self._last_error: StatevcsError | None = None
+        self._trouble: StatevcsError | None = None
 
     @property
     def _lock_path(self) -> str:
@@ -92,13 +101,11 @@ class Daemon:
         server = Server(ws, self._subscribers, self._call)
         try:
             # Until the first scan is over, a signal ends it at once: the next start does it again.
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                signal.signal(
-                    number, self._ask_to_stop if ws.journal.is_open() else signal.default_int_handler
-                )
+            _on_signals(self._ask_to_stop)
+            if not ws.journal.is_open():
+                _on_signals(signal.default_int_handler)
             self._worker.first_scan(progress)
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                signal.signal(number, self._ask_to_stop)
+            _on_signals(self._ask_to_stop)
             if self._worker.error and ws.store.is_new():
                 raise self._worker.error
             self._is_ready = True
@@ -116,17 +123,32 @@ class Daemon:
         next_tick = 0.0
         while not self._is_stopping:
             self._check_store()
-            now = time.monotonic()
-            try:
-                if now >= next_tick:
-                    next_tick = now + _TICK
-                    self._refresh_settings()
-                    self._chores.tick(now)
-            except (OSError, StatevcsError) as error:
-                _log.debug("a chore failed: %s", explain(error).message)
-            wanted = min(self._worker.work(), next_tick)
+            if (now := time.monotonic()) >= next_tick:
+                next_tick = now + _TICK
+                self._tick(now)
+            wanted = min(self._work(), next_tick)
             if select.select([self._woken], [], [], max(0, wanted - time.monotonic()))[0]:
                 os.read(self._woken, 4096)
+
+    def _tick(self, now: float) -> None:
+        try:
+            self._refresh_settings()
+            self._chores.tick(now)
+        except (OSError, StatevcsError) as error:
+            _log.debug("a chore failed: %s", explain(error).message)
+        except Exception:
+            _log.exception("a chore failed")
+
+    def _work(self) -> float:
+        """Whatever goes wrong, the daemon stays, says so in `status`, and tries again at the next tick."""
+        try:
+            wanted, self._trouble = self._worker.work(), None
+        except Exception as error:
+            if self._trouble is None:
+                is_bug = not isinstance(error, StatevcsError | OSError)
+                _log.error("capture is failing: %s", explain(error).message, exc_info=is_bug)
+            wanted, self._trouble = math.inf, explain(error)
+        return wanted
 
     def _refresh_settings(self) -> None:
         before = self._ws.settings_error
@@ -142,7 +164,7 @@ class Daemon:
             event = self._ws.event("stopping")
             with self._ws.mutex:
                 self._ws.close()
-        except (OSError, StatevcsError) as error:
+        except Exception as error:
             cause = explain(error)
             self._last_error = StatevcsError(
                 f"stopped, but the last capture failed: {cause.message}", cause.hint
@@ -166,11 +188,13 @@ class Daemon:
         if op in own:
             operations.check_arguments(op, own[op], args)
             return own[op](self, caller, **args)
-        result = operations.call(self._ws, caller, op, args)
+        try:
+            result = operations.call(self._ws, caller, op, args)
+        finally:
+            if op in ("begin", "end", "recover"):
+                self._wake()
         if op == "status":
             self._add_to_status(result)
-        elif op in ("begin", "end", "recover"):
-            self._wake()
         return result
 
     def _hello(self, _caller: Caller) -> dict[str, object]:
@@ -202,5 +226,7 @@ class Daemon:
         ]
         reply["warnings"] += filter(None, (self._watcher.fallback, self._worker.flush_error))
         # Any capture that succeeds ends a failure, a command's too.
-        if self._worker.error and self._ws.scanned_tree is None:
-            status.fail(reply, self._worker.error)
+        if (error := self._worker.error) and self._ws.scanned_tree is None:
+            status.fail(reply, error)
+        if trouble := self._trouble:
+            status.fail(reply, trouble)

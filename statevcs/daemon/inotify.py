@@ -27,6 +27,12 @@ _MARKER_TIMEOUT = 2.0
 warnings.filterwarnings("ignore", "Callback with id", RuntimeWarning)  # renewing a watch is deliberate
 
 
+class _Inotify(InotifyFD):
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_reading = False  # or one that is closed before its first read keeps its descriptors
+
+
 class InotifyWatch:
     """Raises OSError at the watch limit. Later trouble shows in `problem`."""
 
@@ -36,18 +42,19 @@ class InotifyWatch:
         self._problem: str | None = None
         self._marker_path = os.path.join(store, "cache", "marker")
         self._marker_seen = threading.Event()
-        self._inotify = InotifyFD()
+        self._inotify = _Inotify()
         try:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(os.path.dirname(self._marker_path), 0o700)
             self._marker_fd = os.open(self._marker_path, os.O_WRONLY | os.O_CREAT, 0o600)
             self._marker = self._inotify.add_callback(
                 os.fsencode(self._marker_path), Mask(In.IN_ATTRIB), self, _ID
             )
             self._cover("")
-        except OSError:
-            self._inotify.start()  # only its own thread can release it
+            self._inotify.start()
+        except BaseException:
             self.close()
             raise
-        self._inotify.start()
 
     def close(self) -> None:
         self._inotify.stop()
@@ -85,10 +92,10 @@ class InotifyWatch:
                 folders += [join(folder, n) for n in names if not rules.hide_entry(join(folder, n), n, True)]
 
     def _uncover(self, top: str) -> None:
-        gone = [watch for watch, folder in self._folders.items() if is_within(folder, top)]
+        gone = [watch for watch, folder in self._folders.copy().items() if is_within(folder, top)]
         self._inotify.remove_callbacks([(watch, _ID) for watch in gone])
         for watch in gone:
-            del self._folders[watch]
+            self._folders.pop(watch, None)
 
     def on_event(self, event: InotifyEvent) -> None:
         if event.wd == self._marker:
@@ -107,7 +114,8 @@ class InotifyWatch:
         try:
             if is_folder and event.is_moved_from:
                 self._uncover(path)
-            elif is_folder and not event.is_delete and not self._inbox.rules().hide(path, True):
+            # After a move out too: when two folders are exchanged, the other one is there already.
+            if is_folder and not event.is_delete and not self._inbox.rules().hide(path, True):
                 self._cover(path)
         except OSError as error:
             self._fail(str(error.strerror))

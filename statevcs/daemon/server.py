@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import math
 import os
 import select
 import socket
@@ -12,7 +13,7 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from statevcs import durable, wire
@@ -25,6 +26,7 @@ from statevcs.model import no_progress
 Call = Callable[[Caller, str, dict[str, Any]], Any]
 
 _MOST_CONNECTIONS = 256
+_LONGEST_NAME = 200
 _log = logging.getLogger("statevcs")
 
 
@@ -47,12 +49,26 @@ def _failure(error: BaseException) -> dict[str, object]:
 
 def _parse(line: bytes) -> dict[str, Any]:
     try:
-        request = json.loads(line)
+        request = json.loads(line.decode())
     except (ValueError, RecursionError) as error:
         raise UsageError(f"the request is not JSON: {error}") from None
     if not isinstance(request, dict):
         raise UsageError("a request must be a JSON object")
+    if not isinstance(request.get("id"), str | int | None):
+        raise UsageError('"id" must be a string or an integer')
     return request
+
+
+def _is_fit(value: object) -> bool:
+    """Whether it could be stored. `\\udc80` to `\\udcff` stand for bytes that aren't UTF-8."""
+    if isinstance(value, list):
+        return all(_is_fit(item) for item in value if isinstance(item, str))
+    if isinstance(value, str):
+        try:
+            return b"\0" not in value.encode(errors="surrogateescape")
+        except UnicodeError:
+            return False
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def _check(request: dict[str, Any]) -> None:
@@ -64,6 +80,10 @@ def _check(request: dict[str, Any]) -> None:
         raise UsageError('a request needs "op", a string; its "args" must be an object')
     if not all(isinstance(request.get(key), str | None) for key in ("name", "owner", "hook")):
         raise UsageError('"name", "owner" and "hook" must be strings')
+    if not all(map(_is_fit, (request.get("name"), *request["args"].values()))):
+        raise UsageError("the request holds a NUL, half a surrogate pair, or a number that isn't finite")
+    if name := request.get("name"):
+        request["name"] = name[:_LONGEST_NAME]
 
 
 class Server:
@@ -72,7 +92,7 @@ class Server:
         self._path = os.path.join(ws.place.store, wire.SOCKET_NAME)
         self._slots = threading.BoundedSemaphore(_MOST_CONNECTIONS)
         self._idle = threading.Condition()
-        self._working = 0
+        self._busy = {"working": 0, "talking": 0}
         durable.remove(self._path)  # a dead daemon's, since we hold the daemon lock
         self._listener = socket.socket(socket.AF_UNIX)
         try:
@@ -94,12 +114,13 @@ class Server:
                 time.sleep(0.05)  # out of descriptors, for now
                 continue
             if self._slots.acquire(blocking=False):
-                threading.Thread(target=self._serve, args=(sock,), name="connection", daemon=True).start()
-            else:
-                with sock, contextlib.suppress(OSError):
-                    sock.send(
-                        wire.encode(_failure(RefusedError(f"{_MOST_CONNECTIONS} connections are open")))
-                    )
+                with contextlib.suppress(RuntimeError):  # out of threads
+                    threading.Thread(target=self._serve, args=(sock,), name="connection", daemon=True).start()
+                    continue
+                self._slots.release()
+            with sock, contextlib.suppress(OSError):
+                hint = f"the limit is {_MOST_CONNECTIONS}; some program may be leaving them open"
+                sock.send(wire.encode(_failure(RefusedError("too many connections are open", hint))))
 
     def _serve(self, sock: socket.socket) -> None:
         try:
@@ -112,10 +133,16 @@ class Server:
         finally:
             self._slots.release()
 
-    def count(self, change: int) -> None:
+    @contextlib.contextmanager
+    def busy(self, how: str) -> Iterator[None]:
         with self._idle:
-            self._working += change
-            self._idle.notify_all()
+            self._busy[how] += 1
+        try:
+            yield
+        finally:
+            with self._idle:
+                self._busy[how] -= 1
+                self._idle.notify_all()
 
     def stop_listening(self) -> None:
         """From now on commands run by themselves. Those that have connected are still served."""
@@ -123,8 +150,12 @@ class Server:
             os.unlink(self._path)
 
     def wait_until_idle(self) -> None:
+        """Work under way gets a minute. A client that is slow to ask or to read gets a second."""
         with self._idle:
-            self._idle.wait_for(lambda: not self._working, 60)
+            self._idle.wait_for(lambda: not any(self._busy.values()), 1)
+            if self._busy["working"]:
+                self._idle.wait_for(lambda: not self._busy["working"], 60)
+                self._idle.wait_for(lambda: not self._busy["talking"], 1)
 
 
 class _Conversation:
@@ -137,7 +168,8 @@ class _Conversation:
 
     def run(self) -> None:
         try:
-            with self._socket.makefile("rb") as lines:
+            with self._socket.makefile("rb") as lines, contextlib.ExitStack() as first_request:
+                first_request.enter_context(self._server.busy("talking"))
                 while line := lines.readline(wire.MAX_REQUEST + 1):
                     if len(line) > wire.MAX_REQUEST:
                         self._send(
@@ -145,7 +177,9 @@ class _Conversation:
                         )
                         return
                     if line.strip():
-                        self._answer(line)
+                        with self._server.busy("talking"):
+                            first_request.close()
+                            self._answer(line)
         finally:
             if self._subscriber:
                 self._server.subscribers.remove(self._subscriber)
@@ -162,18 +196,22 @@ class _Conversation:
     def _answer(self, line: bytes) -> None:
         request: dict[str, Any] = {}
         reply: dict[str, object]
-        self._server.count(+1)
         try:
-            try:
-                _check(request := _parse(line))
-                if request["op"] in ("ack", "subscribe"):
-                    return self._on_subscription(request)
-                reply = {"ok": True, "result": self._perform(request)}
-            except Exception as error:
-                reply = _failure(error)
-            self._send({"id": request.get("id"), **reply})
-        finally:
-            self._server.count(-1)
+            _check(request := _parse(line))
+            if request["op"] in ("ack", "subscribe"):
+                return self._on_subscription(request)
+            with self._server.busy("working"):
+                reply = {"ok": True, "result": (result := self._perform(request))}
+        except Exception as error:
+            reply = _failure(error)
+        self._send({"id": request.get("id"), **reply})
+        # Only now: a client that hung up before it had this answer will never end the batch.
+        if reply["ok"] and request["op"] == "begin" and self._detaches(request):
+            del self._batches[result["batch"]]
+
+    def _detaches(self, request: dict[str, Any]) -> bool:
+        """A process in another pid namespace can't be watched, so its batch goes with its connection."""
+        return bool(request.get("detach") and self._pid)
 
     def _perform(self, request: dict[str, Any]) -> Any:
         if self._subscriber:  # a restore would wait for an ack that this thread isn't there to read
@@ -181,10 +219,11 @@ class _Conversation:
         progress = self._progress if request.get("progress") else no_progress
         self._next_progress = time.monotonic() + 0.1
         owner = request.get("owner") or self._owner
-        caller = Caller(self._pid, request.get("name"), owner, request.get("hook"), progress)
+        caller = Caller(
+            self._pid, request.get("name"), owner, request.get("hook"), progress, self._detaches(request)
+        )
         result = self._server.call(caller, request["op"], request["args"])
-        # A process in another pid namespace can't be watched, so its batch always goes with its connection.
-        if request["op"] == "begin" and not (request.get("detach") and self._pid):
+        if request["op"] == "begin":
             self._batches[result["batch"]] = Caller(self._pid, owner=owner)
         elif request["op"] == "end":
             self._batches.pop(request["args"]["batch"], None)
@@ -215,7 +254,9 @@ class _Conversation:
     ) -> None:
         if self._subscriber or set(acks or ()) - {"before_restore", "after_restore"}:
             raise UsageError('subscribe once; "acks" may list before_restore and after_restore')
-        subscriber = Subscriber(self._socket, request.get("name") or f"process {self._pid}", acks or [])
+        subscriber = Subscriber(
+            self._socket, self._pid, request.get("name") or f"process {self._pid}", acks or []
+        )
         # Events queue from here on, and are sent after the greeting: none falls between the two.
         self._server.subscribers.add(subscriber)
         try:

@@ -18,12 +18,14 @@ from statevcs.replies import Event, Missed
 from statevcs.text import iso_time
 
 _BACKLOG = 1000  # events; a subscriber that falls further behind is dropped, and can ask what it missed
+_BACKLOG_BYTES = 64 << 20
 _RESTORES = ("undo", "redo", "restore", "revert")
 
 
 class Subscriber:
-    def __init__(self, sock: socket.socket, name: str, acks: list[str]) -> None:
-        self.name, self.acks = name, acks
+    def __init__(self, sock: socket.socket, pid: int, name: str, acks: list[str]) -> None:
+        self.pid, self.name, self.acks = pid, name, acks
+        self._queued = self._sent = 0
         self._socket = sock
         self._outbox: queue.Queue[bytes | None] = queue.Queue(_BACKLOG)
         self.answers: dict[int, str | None] = {}
@@ -37,10 +39,14 @@ class Subscriber:
         with contextlib.suppress(OSError):
             while (line := self._outbox.get()) is not None:
                 self._socket.sendall(line)
+                self._sent += len(line)
 
     def send(self, message: Mapping[str, object]) -> None:
+        if self._queued - self._sent > _BACKLOG_BYTES:
+            return self.drop()
         try:
-            self._outbox.put_nowait(wire.encode(message))
+            self._outbox.put_nowait(line := wire.encode(message))
+            self._queued += len(line)
         except queue.Full:
             self.drop()
 
@@ -59,7 +65,8 @@ class Subscribers(Audience):
         self._all: list[Subscriber] = []
         self._changed = threading.Condition()
         self._tokens = itertools.count(1)
-        self._awaited = 0
+        self._awaited, self._asked_at = 0, 0.0
+        self._asked: list[Subscriber] = []
 
     def names(self) -> list[str]:
         return [subscriber.name for subscriber in self._all]
@@ -83,6 +90,12 @@ class Subscribers(Audience):
     def takes_part(self) -> bool:
         return any(subscriber.acks and not subscriber.is_gone for subscriber in self._all)
 
+    def waited_for(self, pid: int) -> float | None:
+        with self._changed:
+            if any(s.pid == pid and self._awaited not in s.answers for s in self._asked):
+                return time.monotonic() - self._asked_at
+        return 0 if any(s.pid == pid and s.acks for s in self._all) else None
+
     def announce(self, event: Event) -> None:
         for subscriber in self._all:
             subscriber.send(event)
@@ -90,11 +103,14 @@ class Subscribers(Audience):
     def ask(self, event: Event, timeout: float) -> tuple[list[str], list[str]]:
         everyone, name = self._all, event["event"]
         asked = [subscriber for subscriber in everyone if name in subscriber.acks and not subscriber.is_gone]
-        token = self._awaited = next(self._tokens)
+        with self._changed:
+            token = self._awaited = next(self._tokens)
+            self._asked, self._asked_at = asked, time.monotonic()
         for subscriber in everyone:
             subscriber.send({**event, "token": token} if subscriber in asked else event)
         with self._changed:
             self._changed.wait_for(lambda: all(token in s.answers or s.is_gone for s in asked), timeout)
+            self._asked = []
         failures = [f"{s.name} failed in {name}: {s.answers[token]}" for s in asked if s.answers.get(token)]
         silent = [subscriber for subscriber in asked if token not in subscriber.answers]
         for subscriber in silent:

@@ -17,6 +17,7 @@ from statevcs.folder.rules import Rules
 
 _log = logging.getLogger("statevcs")
 _RETRY_EVENTS = 60.0
+_HAS_INOTIFY = sys.platform == "linux"
 
 
 def identity(path: str) -> tuple[int, int] | None:
@@ -62,15 +63,20 @@ class Watcher(Eyes):
             if problem:
                 _log.warning("starting the watch anew: %s", problem)
             self.close()
-            self._made_for = wanted
-            if wanted[0] is not None:
-                self._watch = self._open(settings.watch_mode, settings.watch_interval)
-            self.inbox.note_everything()
+            self._made_for = None
+            try:
+                if wanted[0] is None:
+                    self.fallback = None
+                else:
+                    self._watch = self._open(settings.watch_mode, settings.watch_interval)
+                self._made_for = wanted
+            finally:
+                self.inbox.note_everything()  # after a failure too: that capture fails, and `status` says so
 
     def _open(self, mode: str, interval: float) -> Watch:
         told, self.fallback = self.fallback, None
         try:
-            if mode != "poll" and sys.platform == "linux":
+            if mode != "poll" and _HAS_INOTIFY:
                 from statevcs.daemon.inotify import InotifyWatch
 
                 return InotifyWatch(self.root, self._ws.place.store, self.inbox)
@@ -87,9 +93,9 @@ class Watcher(Eyes):
 
     def close(self) -> None:
         with self._mutex:
-            if self._watch:
-                self._watch.close()
-            self._watch = None
+            watch, self._watch = self._watch, None
+            if watch:
+                watch.close()
 
     def take(self, *, all_so_far: bool) -> set[str] | None:
         with self._mutex:

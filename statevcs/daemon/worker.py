@@ -46,6 +46,7 @@ class Worker:
         self._search = _Timer(2, 0.001)
         self._retry = _Timer(1, 0.2)
         self._flushed_at = time.monotonic()
+        self._flush_took = 0.0
         self._searched_for: object = None
 
     def first_scan(self, progress: Progress) -> None:
@@ -71,33 +72,44 @@ class Worker:
     def work(self) -> float:
         """Does what is due, and returns when it wants to be called next."""
         ws, now = self._ws, time.monotonic()
-        if ws.scanned_tree != self._searched_for:  # a file that has just changed may have just been mapped
-            self._searched_for = ws.scanned_tree
+        self._find_mapped(now)
+        if now >= self._flush_due():
+            self._flush()
+        elif not ws.latest[0].flush_every:
+            self.flush_error = None
+        batches = open_batches.read(ws)
+        if batches and not any(map(open_batches.is_orphan, batches)) and not all(b.is_over for b in batches):
+            return now + _BATCH_POLL
+        if (batches and not self.error) or now >= self._capture_due():
+            self._capture(everything=now >= self._full_scan.due, if_due=not batches)
+            self._find_mapped(now)
+        return now + _BATCH_POLL if batches else min(self._capture_due(), self._flush_due(), self._search.due)
+
+    def _find_mapped(self, now: float) -> None:
+        if (tree := self._ws.scanned_tree) != self._searched_for:
+            self._searched_for = tree  # a file that has just changed may have just been mapped
             self._search.hurry(0.02)
         if now >= self._search.due:
             start = time.thread_time()
             self._watcher.find_mapped()
             self._search.ran(time.thread_time() - start)
-        flush_due = self._flushed_at + (ws.latest[0].flush_every or math.inf)
-        if now >= flush_due:
-            self._flush()
-        batches = open_batches.read(ws)
-        if batches and not any(map(open_batches.is_orphan, batches)) and not all(b.is_over for b in batches):
-            return now + _BATCH_POLL
-        if batches or now >= self._capture_due():
-            self._capture(everything=now >= self._full_scan.due, if_due=not batches)
-        return min(self._capture_due(), flush_due, now + _BATCH_POLL if batches else math.inf)
+
+    def _flush_due(self) -> float:
+        """A slow command rests as long as it ran, or it would keep the lock from everyone else."""
+        return self._flushed_at + max(self._ws.latest[0].flush_every or math.inf, 2 * self._flush_took)
 
     def _flush(self) -> None:
-        self._flushed_at = time.monotonic()
+        start = self._flushed_at = time.monotonic()
         try:
             with session(self._ws, Caller()):
+                start = time.monotonic()
                 self._ws.app().flush()
             self.flush_error = None
         except (StatevcsError, OSError) as error:
             if explain(error).message != self.flush_error:
                 _log.warning("%s", explain(error).message)
             self.flush_error = explain(error).message
+        self._flush_took = time.monotonic() - start
 
     def _capture(self, *, everything: bool, if_due: bool = False, progress: Progress = no_progress) -> None:
         ws, start = self._ws, time.thread_time()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import threading
 from dataclasses import asdict, dataclass, replace
 
@@ -22,8 +23,10 @@ class Batch:
     owner: str
     name: str
     pid: int
-    born: float
+    born: str
     """When that process started, which tells it from a later one with its pid."""
+    start: int = 0
+    """The step that was current when it began."""
     is_over: bool = False
     """It has ended, but another that overlaps it has not."""
     failed: bool = False
@@ -36,9 +39,11 @@ def _path(ws: Workspace) -> str:
 def read(ws: Workspace) -> list[Batch]:
     try:
         with open(_path(ws), "rb") as file:
-            return [Batch(**row) for row in json.load(file)]
+            batches = [Batch(**row) for row in json.load(file)]
     except (FileNotFoundError, ValueError, TypeError):
         return []
+    ended = ws.ended_batches.copy()
+    return [replace(b, is_over=True, failed=ended[b.token]) if b.token in ended else b for b in batches]
 
 
 def _write(ws: Workspace, batches: list[Batch]) -> None:
@@ -47,29 +52,44 @@ def _write(ws: Workspace, batches: list[Batch]) -> None:
     else:
         durable.remove(_path(ws))
         durable.sync(ws.place.store)
+        ws.ended_batches.clear()
 
 
-def birth(pid: int) -> float:
-    """0 if there is no such process. Counted from boot, since the clock may be set meanwhile."""
-    import psutil
+def birth(pid: int) -> str:
+    """Empty if there is no such process."""
+    if sys.platform == "linux":
+        # psutil gives a time of day, which moves when the clock is set.
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                state, *fields = file.read().rpartition(b")")[2].decode().split()
+        except (FileNotFoundError, ProcessLookupError):
+            return ""
+        with open("/proc/sys/kernel/random/boot_id") as boot:  # a service can get the same pid at each boot
+            return "" if state in "ZX" else f"{boot.read().strip()} {fields[18]}"
+    else:
+        import psutil
 
-    try:
-        process = psutil.Process(pid)
-        is_alive = pid > 0 and process.status() != psutil.STATUS_ZOMBIE
-        return process.create_time() - psutil.Process(1).create_time() + 10 if is_alive else 0
-    except psutil.NoSuchProcess:
-        return 0
-    except psutil.Error:
-        return float(psutil.pid_exists(pid))
+        try:
+            process = psutil.Process(pid)
+            return "" if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
+        except psutil.Error:
+            return ""
 
 
 def is_orphan(batch: Batch) -> bool:
-    return not batch.is_over and bool(batch.pid) and abs(birth(batch.pid) - batch.born) > 0.5
+    return not batch.is_over and (not batch.born or birth(batch.pid) != batch.born)
 
 
 def add(ws: Workspace, batch: Batch) -> None:
     with _editing:
+        ws.ended_batches.pop(batch.token, None)
         _write(ws, [*read(ws), batch])
+
+
+def note_ends(ws: Workspace) -> None:
+    """Writes `ws.ended_batches` down, for the next daemon."""
+    with _editing:
+        _write(ws, read(ws))
 
 
 def label(batches: list[Batch]) -> str:
@@ -93,7 +113,8 @@ def close(ws: Workspace, tokens: set[str], *, failed: bool, capture: bool = True
             try:
                 result = capturing.capture(ws, label=label(batches), kind=kind)
             except Exception:
-                _write(ws, batches)  # the step is still owed, under its label
+                if batches != read(ws):
+                    _write(ws, batches)  # the step is still owed, under its label
                 raise
         _write(ws, [])
         return result

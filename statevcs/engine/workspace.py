@@ -34,6 +34,8 @@ class Caller:
     owner: str = ""
     hook: str | None = None
     progress: Progress = no_progress
+    detach: bool = True
+    """Whether its batches last as long as its process, and not as long as its connection."""
 
 
 class Eyes:
@@ -62,6 +64,10 @@ class Audience:
         """Whether any of them reloads the app."""
         return False
 
+    def waited_for(self, pid: int) -> float | None:
+        """How long a restore has been waiting for that process's answer. None if it never has to answer."""
+        return None
+
     def announce(self, event: Event) -> None:
         """Tells them, without waiting."""
 
@@ -85,6 +91,7 @@ class Workspace:
         self.config_path = os.path.join(place.store, "config.toml")
         self._overrides = overrides or {}
         self._config_text: bytes | None = None
+        self._refreshing = threading.Lock()
         self.settings_error: SettingsError | None = None
         self.has_good_settings = False
         self.latest = Settings(), Rules()
@@ -99,6 +106,8 @@ class Workspace:
         """What the disk was, but for the paths that `eyes` knows of. None asks for a full scan."""
         self.look_again: set[str] = set()
         self.restoring_for: str | None = None
+        self.ended_batches: dict[str, bool] = {}
+        """Those whose end could not be written down yet, and whether each failed."""
         self.is_reload_paid = False
         """Keeps a recovery that fails time and again from reloading the app each time."""
         self.warnings: list[str] = []
@@ -107,6 +116,10 @@ class Workspace:
 
     def refresh_settings(self) -> None:
         """After a bad edit, the last good settings stay in force."""
+        with self._refreshing:
+            self._read_settings()
+
+    def _read_settings(self) -> None:
         text = b""
         with contextlib.suppress(OSError), open(self.config_path, "rb") as file:
             text = file.read()

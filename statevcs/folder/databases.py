@@ -46,7 +46,7 @@ class Databases:
             obstacle = f"it is corrupt ({error})"
         except PermissionError:
             obstacle = "it is read-only"
-        if pid := holders.search([full], readers_too=True).get(full):
+        if pid := holders.locker([full, full + "-shm"]):
             raise RefusedError(
                 f"cannot restore {path} while {holders.name_process(pid)} has it open: {obstacle}",
                 f"close the app and try again, or {_STOP_FIRST}",

@@ -65,13 +65,15 @@ def may_be_held(path: str) -> bool:
     return False
 
 
-def search(paths: Collection[str], *, readers_too: bool = False) -> dict[str, int]:
+def search(
+    paths: Collection[str], *, readers_too: bool = False, among: Collection[int] = ()
+) -> dict[str, int]:
     """A process for each of these paths that is mapped, or open for writing. This looks at every process."""
     import psutil
 
     found: dict[str, int] = {}
     prefix = os.fsencode(os.path.commonpath(list(paths) or ["/"]).partition("\n")[0])
-    for pid in _other_pids() if paths else ():
+    for pid in (among or _other_pids()) if paths else ():
         held = [path for path, _ in _mappings(pid, prefix)]
         with contextlib.suppress(psutil.Error, OSError, KeyError):
             files = psutil.Process(pid).open_files()
@@ -80,11 +82,23 @@ def search(paths: Collection[str], *, readers_too: bool = False) -> dict[str, in
     return found
 
 
-def locker(paths: Collection[str]) -> int | None:
-    """The process with a write lock on one of these files, else any that has one of them open."""
-    inodes = {str(os.stat(path).st_ino) for path in paths if os.path.exists(path)}
+def _locks(paths: Collection[str]) -> Iterator[tuple[str, int]]:
+    """`READ` or `WRITE`, and a pid. Unlike open files, these show for every user's processes. Linux only."""
+    devices = {status.st_ino: status.st_dev for status in map(os.stat, filter(os.path.exists, paths))}
     with contextlib.suppress(OSError), open("/proc/locks") as file:
-        for fields in map(str.split, file):
-            if fields[3] == "WRITE" and fields[5].rpartition(":")[2] in inodes and int(fields[4]) > 0:
-                return int(fields[4])
-    return next(iter(search(paths, readers_too=True).values()), None)
+        for _, kind, _, mode, pid, place, *_ in map(str.split, file):
+            if kind != "POSIX" or int(pid) <= 0:
+                continue
+            major, minor, inode = place.split(":")
+            # On btrfs and overlays `stat` gives another device, and only the open files can confirm it.
+            if int(inode) in devices and (
+                devices[int(inode)] == os.makedev(int(major, 16), int(minor, 16))
+                or search(paths, readers_too=True, among=[int(pid)])
+            ):
+                yield mode, int(pid)
+
+
+def locker(paths: Collection[str]) -> int | None:
+    """The process with a write lock on one of these files, else a read lock, else one of them open."""
+    pids = dict(_locks(paths))
+    return pids.get("WRITE") or pids.get("READ") or next(iter(search(paths, readers_too=True).values()), None)

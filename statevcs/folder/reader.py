@@ -35,6 +35,8 @@ class Found(NamedTuple):
 
 
 def unreadable(error: OSError) -> SkippedError:
+    if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        raise error  # our own want, which no event on that file would end
     return SkippedError(f"can't be read: {error.strerror}")
 
 

@@ -3,7 +3,7 @@
 Copying the file would miss what is in the WAL and tear what is being written, so SQLite does the reading.
 
 Closing any descriptor of a file drops all of this process's locks on it. So while a connection is open,
-nothing here or in a caller may open and close that database or its `-shm`.
+nothing here or in a caller may open and close that database or its `-shm`. Other threads use `peek`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,9 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import threading
 import time
+from collections.abc import Iterator
 from urllib.parse import quote
 
 from statevcs import durable
@@ -21,6 +23,7 @@ from statevcs.model import SQLITE_MAGIC
 SIDECARS = ("-wal", "-shm", "-journal")
 _JOURNAL_STARTS = (b"", bytes(8), bytes.fromhex("d9d505f920a163d7"))
 _PATIENCE = 0.25  # seconds to wait for a lock before trying the other way of copying
+_connected = threading.RLock()
 
 
 class LockedError(Exception):
@@ -32,16 +35,14 @@ class CorruptError(Exception):
 
 
 def peek(path: str, size: int) -> bytes | None:
-    try:
+    """Waits for other threads' connections to close, since it would drop their locks."""
+    with _connected, contextlib.suppress(OSError):
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError:
-        return None
-    try:
-        return os.pread(fd, size, 0)
-    except OSError:
-        return None
-    finally:
-        os.close(fd)
+        try:
+            return os.pread(fd, size, 0)
+        finally:
+            os.close(fd)
+    return None
 
 
 def is_database(path: str) -> bool:
@@ -70,9 +71,15 @@ def wal_stamp(path: str) -> bytes:
     return b"-"
 
 
-def connect(path: str, mode: str, timeout: float = 0) -> sqlite3.Connection:
+@contextlib.contextmanager
+def connect(path: str, mode: str, timeout: float = 0) -> Iterator[sqlite3.Connection]:
     uri = f"file:{quote(os.fsencode(path))}?mode={mode}"
-    return sqlite3.connect(uri, uri=True, timeout=timeout, isolation_level=None)
+    with _connected:
+        connection = sqlite3.connect(uri, uri=True, timeout=timeout, isolation_level=None)
+        try:
+            yield connection
+        finally:
+            connection.close()
 
 
 def is_busy(code: int) -> bool:
@@ -114,7 +121,7 @@ def back_up(path: str, mode: str, copy: str, deadline: float) -> None:
     discard(copy)
     durable.create(copy, [], synced=False)
     try:
-        with contextlib.closing(connect(path, mode)) as source, contextlib.closing(connect(copy, "rw")) as to:
+        with connect(path, mode) as source, connect(copy, "rw") as to:
             to.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
             source.backup(to, progress=give_up_at_deadline, sleep=0.001)
     except sqlite3.Error as error:
@@ -145,7 +152,7 @@ def _back_up_still_files(path: str, copy: str) -> bool:
                 shutil.copyfile(path + suffix, image + suffix)
         if not all(_same_bytes(path + suffix, image + suffix) for suffix in suffixes):
             return False
-        with contextlib.closing(connect(image, "rw")) as connection:
+        with connect(image, "rw") as connection:
             # An app that keeps its journal in memory leaves nothing to recover from.
             if connection.execute("PRAGMA quick_check").fetchone()[0] != "ok":
                 return False

@@ -20,7 +20,7 @@ _WAL = b"\2\2"
 
 def wait_until_writable(path: str, timeout: float) -> None:
     try:
-        with contextlib.closing(sqlite.connect(path, "rw", timeout)) as connection:
+        with sqlite.connect(path, "rw", timeout) as connection:
             connection.execute("BEGIN EXCLUSIVE")
             connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
     except sqlite3.Error as error:
@@ -37,7 +37,7 @@ def fit(source: str, live: str) -> str | None:
     with open(source, "r+b") as file:  # the journal mode is the running app's choice
         os.pwrite(file.fileno(), live_header[18:], 18)
     try:
-        with contextlib.closing(sqlite.connect(source, "rw")) as connection:
+        with sqlite.connect(source, "rw") as connection:
             if connection.execute("PRAGMA page_count").fetchone()[0] == 1:
                 # `write` needs a pause between two pages.
                 connection.executescript("CREATE TABLE padding(x); DROP TABLE padding")
@@ -74,8 +74,8 @@ def write(source: str, live: str, scratch: str, timeout: float, keep: Callable[[
     try:
         with (
             open(live, "rb", buffering=0) as file,  # closed last, when there are no locks left to drop
-            contextlib.closing(sqlite.connect(source, "rw")) as origin,
-            contextlib.closing(sqlite.connect(live, "rw", 0.05)) as target,
+            sqlite.connect(source, "rw") as origin,
+            sqlite.connect(live, "rw", 0.05) as target,
         ):
             origin.backup(target, pages=1, progress=between_pages, sleep=0.001)
     except sqlite3.Error as error:
@@ -86,5 +86,5 @@ def write(source: str, live: str, scratch: str, timeout: float, keep: Callable[[
 
 def fold_sidecars_in(path: str) -> None:
     """Has SQLite roll back or checkpoint a database that nobody uses, so that its file is all of it."""
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite.connect(path, "rw")) as connection:
+    with contextlib.suppress(sqlite3.Error), sqlite.connect(path, "rw") as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
