@@ -68,6 +68,3 @@ def clone(run: Invocation, url: str, directory: str, store: str | None) -> None:
     amounts = ", ".join(count(reply[f"{noun}s"], noun) for noun in ("file", "state", "save"))
     run.console.say(f"Cloned: @{reply['current']} into {reply['folder']} ({amounts})")
     run.console.warn(*outcomes.skipped(reply["skipped"]))
-
-
-COMMANDS: list[click.Command] = [push, clone]

@@ -12,8 +12,7 @@ from statevcs.cli import graph, outcomes
 from statevcs.cli.invocation import Invocation, pass_invocation
 from statevcs.errors import RefusedError
 from statevcs.model import is_within
-from statevcs.replies import Restored, Saved
-from statevcs.text import local_time
+from statevcs.replies import Restored
 
 if TYPE_CHECKING:
     from statevcs.ui.app import BrowserApp
@@ -21,15 +20,6 @@ if TYPE_CHECKING:
 
 def _word(reply: Restored) -> list[str]:
     return [outcomes.headline(reply), *outcomes.shortfalls(reply)]
-
-
-def _word_save(reply: Saved) -> list[str]:
-    return [
-        f"State saved: {reply['name']} ({local_time(reply['time'])})",
-        *reply["warnings"],
-        *(f"the oldest save, '{old}', rolled off (keep.max_saves)" for old in reply["rolled_off"]),
-        *outcomes.skipped(reply["skipped"]),
-    ]
 
 
 def make_app(run: Invocation) -> BrowserApp:
@@ -40,7 +30,7 @@ def make_app(run: Invocation) -> BrowserApp:
     folder, home = run.place.folder, os.path.realpath(os.path.expanduser("~"))
     title = "~" + folder.removeprefix(home) if is_within(folder, home) else folder
     _ = run.workspace  # opened now, or two threads might each open one
-    app = BrowserApp(Backend(title, Workspace(run.place), run.call, graph.draw, _word, _word_save))
+    app = BrowserApp(Backend(title, Workspace(run.place), run.call, graph.draw, _word, outcomes.saved))
     run.console.progress = app.progress
     return app
 
@@ -69,6 +59,3 @@ def ui(run: Invocation) -> int:
             run.console.say(line)
     app.browser.pulse.wait()
     return app.return_code or 0
-
-
-COMMANDS: list[click.Command] = [ui]

@@ -7,7 +7,7 @@ import contextlib
 import click
 
 from statevcs import locate, locks, text
-from statevcs.cli import completion, watching
+from statevcs.cli import watching
 from statevcs.cli.console import PARTLY_DONE
 from statevcs.cli.invocation import Invocation, json_option, pass_invocation
 from statevcs.errors import NotFoundError, StatevcsError
@@ -128,6 +128,3 @@ def list_(run: Invocation, prune: bool) -> None:
         run.console.say(f"{each['health']:15} {watched:8} {size:>10}  {each['folder']}{note}")
         for detail in filter(None, (each["error"], each["hint"] and f"hint: {each['hint']}")):
             run.console.say(f"    {detail}")
-
-
-COMMANDS: list[click.Command] = [service, list_, completion.command]

@@ -36,10 +36,10 @@ _SECTIONS: dict[str, list[click.Command]] = {
         reading.export,
         reading.git,
         reading.events,
-        *browser.COMMANDS,
+        browser.ui,
     ],
-    "Setting up": [settings.config, settings.hook, *machine.COMMANDS],
-    "Upkeep": [upkeep.check, stepping.recover, upkeep.gc, upkeep.forget, *backup.COMMANDS],
+    "Setting up": [settings.config, settings.hook, machine.service, machine.list_, completion.command],
+    "Upkeep": [upkeep.check, stepping.recover, upkeep.gc, upkeep.forget, backup.push, backup.clone],
 }
 _ALIASES = {"save": "tag", "log": "history"}
 

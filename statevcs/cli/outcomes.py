@@ -1,10 +1,10 @@
-"""Words for what a restore did, and for what it didn't."""
+"""Words for what a save or a restore did, and for what it didn't."""
 
 from __future__ import annotations
 
 from statevcs.cli.console import PARTLY_DONE, Console
 from statevcs.model import SPECIAL
-from statevcs.replies import PathNote, Restored
+from statevcs.replies import PathNote, Restored, Saved
 from statevcs.text import count, local_time
 
 _MOST_LISTED = 20
@@ -21,6 +21,16 @@ def skipped(notes: list[PathNote]) -> list[str]:
     return at_most(
         [f"skipped {note['path']}: {note['reason']}" for note in notes if note["reason"] != SPECIAL]
     )
+
+
+def saved(reply: Saved) -> list[str]:
+    """The result, and then the warnings."""
+    return [
+        f"State saved: {reply['name']} ({local_time(reply['time'])})",
+        *reply["warnings"],
+        *(f"the oldest save, '{old}', rolled off (keep.max_saves)" for old in reply["rolled_off"]),
+        *skipped(reply["skipped"]),
+    ]
 
 
 def headline(reply: Restored) -> str:

@@ -46,9 +46,9 @@ def tag(run: Invocation, name: str | None, message: str, force: bool, delete: bo
     if delete:
         run.console.say(f"Deleted save: {reply['name']} (it was @{reply['id']})")
         return
-    run.console.say(f"State saved: {reply['name']} ({local_time(reply['time'])})")
-    rolled_off = [f"the oldest save, '{old}', rolled off (keep.max_saves)" for old in reply["rolled_off"]]
-    run.console.warn(*reply["warnings"], *rolled_off, *outcomes.skipped(reply["skipped"]))
+    headline, *warnings = outcomes.saved(reply)
+    run.console.say(headline)
+    run.console.warn(*warnings)
 
 
 def _line(save: SaveInfo, width: int) -> Line:

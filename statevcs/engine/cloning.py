@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import shutil
 import stat
@@ -66,8 +65,7 @@ def clone(
         remote_record.write(place.store, name, origin)
         next_id = max(manifest.next_id, *(state.id + 1 for state in states.values()))
         _write_log(store, manifest, head.main.id, next_id)
-        record = json.dumps({"format": layout.FORMAT, "id": manifest.store_id})
-        durable.replace(format_path, record.encode() + b"\n")
+        layout.write_format(place.store, manifest.store_id)
         os.chmod(folder, tree.meta.root_mode)
     return {
         "url": name,

@@ -72,7 +72,11 @@ def create(store: str) -> None:
         durable.make_folder(os.path.join(store, folder))
     for path, content in missing_git_files(store).items():
         durable.replace(path, content)
-    record = json.dumps({"format": FORMAT, "id": os.urandom(16).hex()})
+    write_format(store, os.urandom(16).hex())
+
+
+def write_format(store: str, identity: str) -> None:
+    record = json.dumps({"format": FORMAT, "id": identity})
     durable.replace(os.path.join(store, "format"), record.encode() + b"\n")
 
 

@@ -23,7 +23,7 @@ from statevcs.store.store import Store
 
 Effort = Literal["loose", "merge", "all"]
 
-_STAYS_LOOSE = 32 << 20  # libgit2 reads a packed blob whole, while a loose one can be streamed
+STAYS_LOOSE = 32 << 20  # libgit2 reads a packed blob whole, while a loose one can be streamed
 _SEALED = 4 << 30  # libgit2 works every delta out anew, so a pack with this much content is left as it is
 _RATIO = 5  # a pack this many times larger than all smaller ones together is not worth rewriting yet
 _SPARE = 1 << 20
@@ -62,7 +62,7 @@ def inventory(objects: Objects) -> Inventory:
     files, large, packs, sealed = objects.loose_files(), {}, {}, set()
     for oid, size in list(files.items()):
         with contextlib.suppress(DamagedError):
-            if size > 16 << 10 and objects.size(oid) > _STAYS_LOOSE:
+            if size > 16 << 10 and objects.size(oid) > STAYS_LOOSE:
                 large[oid] = files.pop(oid)
     for name in objects.pack_names():
         stem = os.path.join(objects.pack_folder, name)

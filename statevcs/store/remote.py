@@ -18,12 +18,11 @@ from statevcs.model import Oid, Progress
 from statevcs.store import loose, packfile
 from statevcs.store import remote_manifest as manifests
 from statevcs.store.objects import Objects
+from statevcs.store.packing import STAYS_LOOSE
 from statevcs.store.refs import ABANDONED, DISK, LEFT, MAIN, PINS, REDO, TAGS
 from statevcs.store.remote_git import Git, GitError
 from statevcs.store.remote_manifest import Manifest
 from statevcs.store.remote_record import Sent
-
-_STAYS_LOOSE = 32 << 20  # only a loose blob can be streamed
 
 
 def address(url: str, start: str) -> str:
@@ -162,7 +161,7 @@ class Remote:
         small = []
         for line in git.run("cat-file", "--batch-check", "--buffer", feed=reached).decode().splitlines():
             name, kind, size = line.split()
-            if kind == "blob" and int(size) > _STAYS_LOOSE:
+            if kind == "blob" and int(size) > STAYS_LOOSE:
                 objects.put_stream(int(size), functools.partial(git.stream, "cat-file", "blob", name))
             else:
                 small.append(f"{name}\n")
