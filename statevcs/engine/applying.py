@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from statevcs import durable
 from statevcs.engine import capturing
 from statevcs.engine.workspace import Workspace
-from statevcs.folder import apply
+from statevcs.errors import RefusedError
+from statevcs.folder import apply, sweeping
 from statevcs.folder.journal import Intent
 from statevcs.history import timeline
 from statevcs.host.app import Notice
@@ -44,13 +45,13 @@ def applier(ws: Workspace, rescuer: Rescuer) -> apply.Applier:
 
 def sweep(ws: Workspace, rescuer: Rescuer) -> None:
     if pending := ws.journal.read():
-        apply.sweep(ws.root, ws.reader(), pending.attempts, rescuer)
+        sweeping.sweep(ws.root, ws.reader(), pending.attempts, rescuer)
 
 
 def make_root(ws: Workspace, mode: int) -> None:
-    os.makedirs(ws.root, exist_ok=True)
+    durable.make_folder(ws.root)
     os.chmod(ws.root, mode | 0o700)
-    durable.sync_all([ws.root, os.path.dirname(ws.root)])
+    durable.sync(ws.root)
 
 
 def unmake_root(ws: Workspace) -> None:
@@ -80,6 +81,17 @@ def conclude(ws: Workspace, intent: Intent, changes: Sequence[Change], *, is_exa
         capturing.add_step(ws, head, tree, "restore", intent.description, intent.action)
     if ws.scanned_tree == disk.oid and not intent.rebuild:
         ws.scanned_tree = tree.oid
+
+
+def warn_app(ws: Workspace, notice: Notice) -> list[str]:
+    """Has the app get ready, and raises if it can't. Returns the subscribers that didn't answer."""
+    ws.app().before(notice)
+    event = ws.event("before_restore")
+    event.update({"action": notice.action, "target": notice.state, "changed": list(notice.changed)})
+    failures, silences = ws.audience.ask(event, ws.settings.reload_subscriber_timeout)
+    if failures:
+        raise RefusedError(f"nothing was restored: {failures[0]}", "try again when the app is ready")
+    return silences
 
 
 def tell(ws: Workspace, notice: Notice) -> list[str]:

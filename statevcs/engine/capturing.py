@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from statevcs.engine.workspace import Workspace
 from statevcs.errors import NotFoundError
-from statevcs.folder.edits import edits
+from statevcs.folder.edits import back_in_view, edits, sees_more
 from statevcs.folder.reader import PASSING
 from statevcs.folder.scan import Scan, Scanner
 from statevcs.history import contents, timeline
@@ -98,7 +98,7 @@ def capture(
         files = sum(change.new is not None and change.new.kind != "folder" for change in scan.changes)
         step = add_step(ws, None, tree, "write", f"first state: {count(files, 'file')}")
     elif edited := edits(scan.changes, base.meta, tree.meta, ws.rules, store.tree(head.main)):
-        leave(ws)
+        leave(ws, tree)
         head = store.head()
         if kind != "incomplete" and (again := _made_again(ws, head, tree)):
             step = again[0]
@@ -117,7 +117,8 @@ def capture(
 
 def _made_again(ws: Workspace, head: Head, tree: Tree) -> tuple[State, State] | None:
     """The next redo step, and the form of it that `tree` equals, if it does."""
-    if head.redo and (step := ws.store.on_line(head.redo, head.main.depth + 1)):
+    step = head.redo and ws.store.on_line(head.redo, head.main.depth + 1)
+    if step and step.kind != "incomplete":  # or `resume` would take the finished work back
         for state in dict.fromkeys((ws.store.as_left(step), step)):
             other = ws.store.tree(state)
             if not edits(other.changes_to(tree), other.meta, tree.meta, ws.rules, ws.store.tree(head.disk)):
@@ -169,9 +170,7 @@ def disk_moves(
 def record_disk(ws: Workspace, head: Head, tree: Tree, kind: str | None = None) -> None:
     if tree.oid != head.disk.tree:
         kind = kind or ("overwritten" if head.disk.kind == "overwritten" else "echo")
-        moves = disk_moves(ws, head.main, tree, kind)
-        ws.store.objects.flush()
-        ws.store.refs.set(moves)  # a single ref, and no id: this needs no record in the log
+        ws.store.move_disk(disk_moves(ws, head.main, tree, kind))
     else:
         ws.store.objects.flush()  # the scan may have mended a damaged object
 
@@ -194,12 +193,26 @@ def pin_disk(ws: Workspace) -> State:
     return disk
 
 
-def leave(ws: Workspace) -> None:
-    """Before `main` moves: notes how the folder was, so that undo or redo back to this step finds it so."""
+def leave(ws: Workspace, successor: Tree | None = None) -> None:
+    """Before `main` moves: notes how the folder was, so that undo or redo back to this step finds it so.
+
+    A path that was out of sight, and that the new step `successor` sees again, was left as the step had it.
+    """
     store = ws.store
     head = store.head()
     left = head.main
-    if head.disk != head.main and (head.disk.id or store.tree(head.main).changes_to(store.tree(head.disk))):
-        left = pin_disk(ws)
+    if head.disk != head.main:
+        step, disk = store.tree(head.main), store.tree(head.disk)
+        changes = step.changes_to(disk)
+        back = back_in_view(changes, disk.meta, successor.meta) if successor else []
+        # A restore may create a file that the step ignored. Only a state that saw it absent deletes it again.
+        if len(back) < len(changes) or sees_more(disk.meta, step.meta):
+            if back and head.disk.kind != "overwritten":
+                paths = {change.path for change in back}
+                skipped = {path: why for path, why in disk.meta.skipped.items() if path not in paths}
+                tree = disk.edited(back, replace(disk.meta, skipped=skipped))
+                pin(ws, tree, "echo", f"as it was left at @{head.main.id}", as_left=True)
+                return
+            left = pin_disk(ws)
     if left.kind != "overwritten" and store.as_left(head.main) != left:
         store.move("pin", {f"{LEFT}{head.main.id}": None if left == head.main else left.commit})

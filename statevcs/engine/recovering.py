@@ -14,7 +14,7 @@ from statevcs.folder.journal import Intent, Pending
 from statevcs.folder.plan import cannot_store, is_folder
 from statevcs.folder.reader import SkippedError
 from statevcs.host.app import Notice
-from statevcs.model import Change, Entry, parent_of
+from statevcs.model import Change, Entry, lineage, parent_of
 
 
 def stuck_error(cause: str = "files that it was changing have been written since") -> InterruptedRestoreError:
@@ -36,7 +36,11 @@ def _close(ws: Workspace, intent: Intent, changes: Sequence[Change]) -> list[str
 def _tell(ws: Workspace, intent: Intent, changes: Sequence[Change]) -> list[str]:
     if not intent.tell and not changes:
         return []
-    return applying.tell(ws, Notice(intent.action, None, intent.description, tuple(c.path for c in changes)))
+    return applying.tell(ws, _notice(intent, changes))
+
+
+def _notice(intent: Intent, changes: Sequence[Change]) -> Notice:
+    return Notice(intent.action, None, intent.description, tuple(change.path for change in changes))
 
 
 def roll_back(ws: Workspace, intent: Intent, done: list[Change]) -> list[str]:
@@ -93,6 +97,8 @@ def recover(ws: Workspace, choice: str | None = None) -> list[str]:
         if pending.stuck and choice is None:
             raise stuck_error()
         try:
+            if choice:
+                _resume(ws, pending, choice)
             outcome = _settle(ws, pending, choice)
         except (OSError, StatevcsError) as error:
             if not pending.stuck and not ws.is_reload_paid:
@@ -114,18 +120,38 @@ def recover(ws: Workspace, choice: str | None = None) -> list[str]:
     return problems
 
 
+def _resume(ws: Workspace, pending: Pending, choice: str) -> None:
+    """An app that was started again while the user decided must not have its files swapped under it."""
+    is_running = pending.stuck or ws.is_reload_paid
+    ws.journal.chosen(choice)
+    pending.stuck = ws.is_reload_paid = False
+    if is_running and pending.intent.tell:
+        for silence in applying.warn_app(ws, _notice(pending.intent, pending.changes or ())):
+            ws.warn(silence)
+
+
+def _with_lost_parents(ws: Workspace, changes: Sequence[Change]) -> list[Change]:
+    """Adds the folders that the restore took for granted, and that somebody has removed since."""
+    disk = ws.store.tree(ws.store.head().disk)
+    above = {folder for c in changes for folder in lineage(parent_of(c.path))} - {c.path for c in changes}
+    lost = [folder for folder in above if not staging.is_real_folder(ws.root, folder)]
+    added = [Change(folder, disk.entry(folder), disk.entry(folder)) for folder in lost]
+    return sorted([*changes, *added], key=lambda change: change.path)
+
+
 def _settle(ws: Workspace, pending: Pending, choice: str | None) -> str:
     intent, changes = pending.intent, pending.changes
     rescuer = applying.Rescuer(ws, as_left=False)
     applying.sweep(ws, rescuer)
     if changes is not None and os.path.isdir(ws.root):
+        changes = _with_lost_parents(ws, changes)
         found = [_observe(ws, change.path) for change in changes]
         ws.store.objects.flush()
         if not all(map(_is_on_the_way, changes, found)):
             _store_disk(ws)
             if choice is None:
                 raise stuck_error()
-        choice = choice or "finish"
+        choice = choice or pending.choice
         wanted = [change.new if choice == "finish" else change.old for change in changes]
         rest = [
             Change(c.path, *pair)

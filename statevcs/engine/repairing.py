@@ -82,11 +82,12 @@ def repair(ws: Workspace) -> Repair:
     with contextlib.suppress(DamagedError):
         store.finish_move()
     survey = Surveyor(store, ws.progress).run()
-    for _ in range(2):  # mending `packed-refs` can uncover more
+    done.mended += mending.set_damage_aside(store, survey)
+    survey = Surveyor(store, ws.progress).run() if survey.bad_packs else survey
+    for _ in range(3):  # mending `packed-refs` or `main` can uncover more
         if survey.bad_refs:
             done.mended += mending.mend_refs(store, survey.bad_refs)
             survey = Surveyor(store, ws.progress).run()
-    done.mended += mending.set_damage_aside(store, survey)
     if damaged := set(survey.broken_paths):
         _store_disk_again(ws, survey)
     surveyor = Surveyor(store, ws.progress)
@@ -152,7 +153,10 @@ def _drop_lost(ws: Workspace, surveyor: Surveyor, survey: Survey, done: Repair) 
         *(survey.states[c].id for c in survey.broken_paths),
         *(mending.id_of(store, c) for c in survey.unreadable),
     ]
-    done.lost = sorted({each for each in ids if each})
+    # Behind a commit that doesn't read there may be more of them, which no chain leads to.
+    kept = {state.id for state in prepared.kept.values()}
+    ids += mending.known_ids(store) - store.lost_ids() if survey.unreadable or survey.bad_refs else ()
+    done.lost = sorted({each for each in ids if each} - kept)
     done.lost_saves = [
         unescape_save(n.removeprefix(TAGS)) for n, oid in moves.items() if n.startswith(TAGS) and not oid
     ]

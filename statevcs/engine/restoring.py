@@ -11,7 +11,7 @@ from statevcs.engine import applying, capturing, open_batches, recovering, targe
 from statevcs.engine.session import session
 from statevcs.engine.targets import Target
 from statevcs.engine.workspace import Caller, Workspace
-from statevcs.errors import PartlyDoneError, RefusedError, StatevcsError, explain
+from statevcs.errors import PartlyDoneError, StatevcsError, explain
 from statevcs.folder import holders
 from statevcs.folder.journal import Intent
 from statevcs.folder.plan import Plan, plan
@@ -122,7 +122,7 @@ def _restore(ws: Workspace, caller: Caller, choose: Choose, *, flush: bool = Tru
     ws.restoring_for = caller.owner
     try:
         # 2. Tell the app to get ready. What it writes on the way out is an echo.
-        problems = _warn_app(ws, notice)
+        problems = applying.warn_app(ws, notice)
         if (ws.settings.reload_before or ws.audience.takes_part()) and not rebuild:
             capturing.capture_echo(ws)
             # 3. Plan again, from what the app left.
@@ -146,7 +146,10 @@ def _restore(ws: Workspace, caller: Caller, choose: Choose, *, flush: bool = Tru
             with contextlib.suppress(OSError):
                 ws.journal.settled()
         problems += applying.tell(ws, replace(notice, changed=tuple(c.path for c in applier.changes)))
-        ws.journal.clear()
+        try:
+            ws.journal.clear()
+        except OSError as error:  # the files are restored all the same, and the reply must say so
+            ws.warn(f"the journal is still open, so the next command closes it: {explain(error).message}")
         reply = _reply(ws, target, Plan(applier.changes, {**planned.left, **applier.left}))
         # 8. Wait for its echo.
         if is_told:
@@ -170,16 +173,6 @@ def _check_objects(ws: Workspace, changes: Sequence[Change]) -> None:
         ws.progress("Checking objects", number, len(changes))
         if change.new and change.new.oid and not ws.store.objects.is_sound(change.new.oid):
             raise loose.damaged(change.new.oid)
-
-
-def _warn_app(ws: Workspace, notice: Notice) -> list[str]:
-    ws.app().before(notice)
-    event = ws.event("before_restore")
-    event.update({"action": notice.action, "target": notice.state, "changed": list(notice.changed)})
-    failures, silences = ws.audience.ask(event, ws.settings.reload_subscriber_timeout)
-    if failures:
-        raise RefusedError(f"nothing was restored: {failures[0]}", "try again when the app is ready")
-    return silences
 
 
 def _abort(ws: Workspace, intent: Intent, done: list[Change], cause: BaseException) -> None:
@@ -208,7 +201,7 @@ def _reply(ws: Workspace, target: Target, planned: Plan) -> Restored:
         "action": target.action,
         "id": target.shown.id,
         "name": target.name,
-        "time": iso_time(target.shown.time),
+        "time": iso_time(target.time or target.shown.time),
         "description": target.description,
         "steps": target.steps,
         "current": ws.store.head().main.id,

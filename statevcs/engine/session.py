@@ -50,6 +50,8 @@ def locked(ws: Workspace, caller: Caller, *, wait: bool = True) -> Iterator[None
         finally:
             ws.progress = no_progress
             ws.store.objects.discard()
+            with contextlib.suppress(OSError):
+                ws.store.objects.flush()  # an object that is in place looks stored to the next holder
             ws.lock.release()
     finally:
         ws.mutex.release()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -32,6 +33,8 @@ class Target:
     steps: int = 0
     only: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    time: float | None = None
+    """When it was saved, if it was named as a save."""
 
 
 def _short(action: str, wanted: int, taken: int) -> list[str]:
@@ -85,9 +88,9 @@ def named(ws: Workspace, head: Head, text: str | None, at: str | None, paths: Se
                 f"{path} is neither in {name} nor on disk", "statevcs history -- PATH lists its versions"
             )
     what = f"{only[0]} from " if len(only) == 1 else f"{count(len(only), 'path')} from " if only else ""
-    return Target(
-        "restore", state, state, state.description, label=f"restored {what}{name}", name=name, only=only
-    )
+    save = naming.find_save(ws.store.saves(), text) if text and not re.fullmatch("@[0-9]+", text) else None
+    label, saved = f"restored {what}{name}", save.time if save else None
+    return Target("restore", state, state, state.description, label=label, name=name, only=only, time=saved)
 
 
 def reverted(ws: Workspace, head: Head, text: str) -> Target:

@@ -7,7 +7,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from statevcs import durable
 from statevcs.errors import RefusedError, explain
@@ -17,10 +17,8 @@ from statevcs.folder.journal import Attempt, Journal
 from statevcs.folder.plan import cannot_store, is_folder, sparing
 from statevcs.folder.reader import Found, Reader, SkippedError
 from statevcs.folder.rules import staged_name
+from statevcs.folder.sweeping import Rescue, clear_away
 from statevcs.model import Change, Entry, join, parent_of
-
-Rescue = Callable[[str, Entry], None]
-"""Durably keeps an entry that was found at a path, and that no state holds."""
 
 
 def _has_content(entry: Entry | None) -> bool:
@@ -145,6 +143,8 @@ class Applier:
         except RefusedError:
             self.done.pop(change.path, None)  # SQLite rolled it back
             raise
+        # SQLite commits by deleting its journal, and doesn't sync that: a power cut would roll it back.
+        self._unsynced.add(self._full(parent_of(change.path)))
 
     def _keep(self, change: Change, found: Entry) -> None:
         self._reader.objects.flush()  # reading it may have mended a damaged copy
@@ -222,10 +222,14 @@ class Applier:
         elif durable.exchange(staged, full):
             self._displace(change, found, staged)
         else:
-            with contextlib.suppress(OSError):
+            try:
                 os.link(full, self._aside[path], follow_symlinks=False)
-                self._displace(change, found, self._aside[path])
-            os.rename(staged, full)
+            except OSError:
+                os.rename(full, self._aside[path])
+                durable.rename_new(staged, full)
+            else:
+                os.rename(staged, full)
+            self._displace(change, found, self._aside[path])
         self._unsynced.add(os.path.dirname(staged))
         self._note(change, found.entry if found else None, change.new)
 
@@ -255,35 +259,6 @@ class Applier:
                 self.held = {suspects[at]: pid for at, pid in holders.search(suspects).items()}
         for path, (place, found, was_young) in self._displaced.items():
             if was_young or _identity(os.lstat(place)) != _identity(found.status):
-                _clear_away(self._reader, place, Change(path, found.entry, None), self._rescue)
+                clear_away(self._reader, place, Change(path, found.entry, None), self._rescue)
             else:
                 os.unlink(place)
-
-
-def _clear_away(reader: Reader, place: str, change: Change, rescue: Rescue) -> None:
-    """Deletes a file that was moved aside, once its bytes are stored."""
-    with contextlib.suppress(SkippedError):
-        found = reader.read(place)
-        if found is None:
-            return
-        if found.entry.kind != "folder":
-            reader.objects.flush()
-            if all(entry is None or found.entry[:2] != entry[:2] for entry in (change.old, change.new)):
-                rescue(change.path, found.entry)
-            os.unlink(place)
-            return
-    # It can't be stored, so it stays in the folder, under a name that shows.
-    name = f"{os.path.basename(change.path)[:60]}.rescued-{os.urandom(3).hex()}"
-    durable.rename_new(place, os.path.join(os.path.dirname(place), name))
-
-
-def sweep(root: str, reader: Reader, attempts: Sequence[Attempt], rescue: Rescue) -> None:
-    """Clears away what unfinished attempts left in the data folder."""
-    for attempt in attempts:
-        found = list(staging.leftovers(root, attempt))
-        for number, place in found:
-            if attempt.changes is None or place.endswith(sqlite.SIDECARS):
-                durable.remove(place)
-            else:
-                _clear_away(reader, place, attempt.changes[number], rescue)
-        durable.sync_all(sorted({os.path.dirname(place) for _, place in found}))

@@ -7,6 +7,7 @@ One JSON object a line, in this order. The file is empty when no restore is unde
     applying   that attempt may now change these paths (a rollback or a recovery is a further attempt)
     settled    the folder and the refs agree again; only the reload may still be owed
     stuck      recovery needs the user's word; the app has been told
+    chosen     the user has said `finish` or `abort`, and the app may be stopped again
 """
 
 from __future__ import annotations
@@ -48,6 +49,7 @@ class Pending:
     attempts: list[Attempt] = field(default_factory=list)
     settled: bool = False
     stuck: bool = False
+    choice: str = "finish"
 
     @property
     def changes(self) -> list[Change] | None:
@@ -88,6 +90,9 @@ class Journal:
     def stuck(self) -> None:
         self._add("stuck", True)
 
+    def chosen(self, choice: str) -> None:
+        self._add("chosen", choice)
+
     def clear(self) -> None:
         durable.truncate(self._path, 0)
 
@@ -116,6 +121,8 @@ class Journal:
                 pending.attempts[-1].changes = [
                     Change(p, _decode(old), _decode(new)) for p, old, new in value
                 ]
+            elif pending and kind == "chosen":
+                pending.stuck, pending.choice = False, value
             elif pending:
                 pending.settled |= kind == "settled"
                 pending.stuck |= kind == "stuck"

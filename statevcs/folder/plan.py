@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from statevcs.errors import RefusedError
+from statevcs.errors import DamagedError, RefusedError
 from statevcs.folder.rules import Rules, saw, skip_reason
 from statevcs.model import SPECIAL, Change, Entry, Meta, is_within, lineage, parent_of
+
+_UNSAFE = frozenset(("", ".", ".."))
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ def plan(
     staying = set(disk.skipped)
     for change in differences:
         path, old, new = change
+        if not _UNSAFE.isdisjoint(path.split("/")):
+            raise DamagedError(f"a stored state names the unsafe path {path}", None)
         leads_to_wanted = is_folder(new) and not is_folder(old) and any(is_within(top, path) for top in only)
         if not is_wanted(path) and not leads_to_wanted:
             continue

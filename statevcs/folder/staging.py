@@ -21,11 +21,12 @@ from statevcs.store.objects import Objects
 
 def anchors(root: str, changes: Sequence[Change]) -> list[str]:
     """For each change, the nearest folder above it that is there, and writable, all through the restore."""
-    passing = {
-        path
-        for path, old, new in changes
-        if not (is_folder(old) and is_folder(new) and os.access(os.path.join(root, path), os.W_OK | os.X_OK))
-    }
+
+    def stays_writable(path: str, old: Entry | None, new: Entry | None) -> bool:
+        is_open = new is not None and is_folder(old) and is_folder(new) and new.mode & 0o700 == 0o700
+        return is_open and os.access(os.path.join(root, path), os.W_OK | os.X_OK)
+
+    passing = {change.path for change in changes if not stays_writable(*change)}
     return [next((f for f in lineage(parent_of(c.path)) if f not in passing), "") for c in changes]
 
 
@@ -47,9 +48,8 @@ def leftovers(root: str, attempt: Attempt) -> Iterator[tuple[int, str]]:
 def sync_paths(root: str, paths: Sequence[str]) -> None:
     """Syncs what an earlier attempt changed, since it may have died before it could."""
     places = {os.path.join(root, part) for path in paths for part in (path, parent_of(path))}
-    folders = sorted(place for place in places if os.path.isdir(place) and not os.path.islink(place))
     if not durable.sync_filesystem(root):
-        durable.sync_all(folders)
+        durable.sync_all(sorted(p for p in places if os.path.exists(p) and not os.path.islink(p)))
 
 
 def write_entry(objects: Objects, entry: Entry, path: str) -> None:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from statevcs import durable
+from statevcs.model import Oid
 from statevcs.store.refs import Moves
 
 NAME = "timeline"
@@ -71,6 +72,21 @@ class Log:
 
     def last(self) -> Record | None:
         return next(self.newest_first(), None)
+
+    def refs(self) -> dict[str, Oid | None]:
+        """The last value that each ref was given."""
+        refs: dict[str, Oid | None] = {}
+        for record in self.newest_first():
+            for name, oid in record.moves.items():
+                refs.setdefault(name, oid)
+        return refs
+
+    def mark(self) -> tuple[int, int] | None:
+        """Differs after each move, and is None during one."""
+        with contextlib.suppress(FileNotFoundError):
+            status = os.stat(self.path)
+            return None if next(self._pieces_backwards()) else (status.st_ino, status.st_size)
+        return None
 
     def unfinished(self) -> Record | None:
         """The move that a crash interrupted, if any. A torn record is cut off."""

@@ -9,28 +9,19 @@ from dataclasses import replace
 from statevcs import durable
 from statevcs.errors import DamagedError
 from statevcs.model import Change, Oid, State
-from statevcs.store import packing
-from statevcs.store.refs import DISK, MAIN, TAGS
+from statevcs.store import packing, unpacking
+from statevcs.store.refs import DISK, MAIN, numbered
 from statevcs.store.store import Store
 from statevcs.store.survey import Survey
 
 
-def logged_refs(store: Store) -> dict[str, Oid | None]:
-    """The last value of each ref, by the log. `disk` also moves without a record, so it is left out."""
-    refs: dict[str, Oid | None] = {}
-    for record in store.log.newest_first():
-        for name, oid in record.moves.items():
-            refs.setdefault(name, oid)
-    return {**refs, DISK: None}
-
-
 def mend_refs(store: Store, names: list[str]) -> list[str]:
-    logged, said = logged_refs(store), []
+    """A ref that reads needs its commit mended, not itself."""
+    logged, said = {**store.log.refs(), DISK: None}, []  # `disk` also moves without a record
     for name in names:
-        if name.startswith(TAGS):
-            with contextlib.suppress(DamagedError):
-                if store.refs.get(name):
-                    continue  # it is the commit that is damaged
+        with contextlib.suppress(DamagedError):
+            if name != "packed-refs" and store.refs.get(name):
+                continue
         if os.path.exists(path := f"{store.path}/{name}"):
             store.objects.set_aside(path)
         if name == "packed-refs":
@@ -39,8 +30,29 @@ def mend_refs(store: Store, names: list[str]) -> list[str]:
             )
         else:
             store.refs.set({name: logged.get(name)})
-        said.append(f"{name} was empty or damaged, and was set to what the log says")
+        said.append(f"{name} was missing, empty or damaged, and was set to what the log says")
     return said
+
+
+def _empty_pack(store: Store, name: str) -> None:
+    """What still reads is stored anew before the pack goes, so a crash in between loses nothing."""
+    objects, stem = store.objects, os.path.join(store.objects.pack_folder, name)
+    try:
+        members = packing.members(objects, name)
+    except (DamagedError, FileNotFoundError):
+        members = []
+        with contextlib.suppress(FileNotFoundError):
+            objects.set_aside(stem + ".idx")  # or libgit2 would go on trusting it
+        objects.refresh()
+    with contextlib.suppress(FileNotFoundError):
+        unpacking.unpack(objects, stem + ".pack")
+    for oid in members:  # the index also leads past a damaged stretch
+        with contextlib.suppress(DamagedError):
+            objects.add(oid, *objects.read_any(oid))
+    objects.flush()
+    for suffix in (".idx", ".pack"):
+        with contextlib.suppress(FileNotFoundError):
+            objects.set_aside(stem + suffix)
 
 
 def set_damage_aside(store: Store, survey: Survey) -> list[str]:
@@ -48,14 +60,7 @@ def set_damage_aside(store: Store, survey: Survey) -> list[str]:
     for path in survey.bad_files:
         objects.set_aside(path)
     for name in survey.bad_packs:
-        with contextlib.suppress(DamagedError):
-            for oid in packing.members(objects, name):
-                with contextlib.suppress(DamagedError):
-                    objects.add(oid, *objects.read_any(oid))
-        objects.flush()
-        for suffix in (".idx", ".pack"):
-            with contextlib.suppress(FileNotFoundError):
-                objects.set_aside(os.path.join(objects.pack_folder, name + suffix))
+        _empty_pack(store, name)
     for path in survey.stale_locks:
         durable.remove(path)
     store.forget_caches()
@@ -75,6 +80,20 @@ def id_of(store: Store, commit: Oid) -> int | None:
         if record.moves.get(MAIN) == commit and record.action not in ("undo", "redo"):
             return record.state
     return None
+
+
+def known_ids(store: Store) -> set[int]:
+    """The states that there should be, by the index and the log. Pruning takes a state out of both."""
+    ids = set()
+    with contextlib.suppress(OSError), open(store.index_path, "rb") as file:
+        ids = {number for number, commit in enumerate(iter(lambda: file.read(20), b"")) if any(commit)}
+    for record in store.log.newest_first():
+        if record.action in ("prune", "forget", "repair"):
+            break
+        if record.moves.get(MAIN):
+            ids.add(record.state)
+        ids.update(numbered(name for name, oid in record.moves.items() if oid))
+    return ids - {0}
 
 
 def salvage(store: Store, state: State, broken: list[str]) -> Oid | None:

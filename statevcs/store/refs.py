@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from statevcs import durable
 from statevcs.errors import DamagedError
@@ -27,6 +27,12 @@ Moves = Mapping[str, Oid | None]
 
 def holds_states(name: str) -> bool:
     return name in (MAIN, REDO, DISK) or name.startswith((ABANDONED, PINS, LEFT, TAGS))
+
+
+def numbered(names: Iterable[str]) -> list[int]:
+    """The ids that refs carry in their names."""
+    ends = (name.rpartition("/")[2] for name in names if name.startswith((ABANDONED, PINS)))
+    return [int(end) for end in ends if end.isdecimal()]
 
 
 def _parse(name: str, text: bytes) -> Oid:
@@ -51,7 +57,10 @@ class Refs:
         stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
         if self._packed_cache[0] != stamp:
             with open(self._packed_path, "rb") as file:
-                lines = [line for line in file.read().splitlines() if line[:1] not in b"#^"]
+                content = file.read()
+            if content[-1:] not in b"\n":  # cut short, its last name would read as another
+                raise DamagedError("the file packed-refs is cut short")
+            lines = [line for line in content.splitlines() if line[:1] not in b"#^"]
             refs = {os.fsdecode(line[41:]): _parse("packed-refs", line[:40]) for line in lines}
             self._packed_cache = stamp, refs
         return self._packed_cache[1]

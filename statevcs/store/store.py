@@ -17,7 +17,7 @@ from statevcs.store import commits, layout, names
 from statevcs.store.listings import Listings
 from statevcs.store.log import Log, Record
 from statevcs.store.objects import Objects
-from statevcs.store.refs import DISK, LEFT, MAIN, REDO, TAGS, Moves, Refs, holds_states
+from statevcs.store.refs import DISK, LEFT, MAIN, REDO, TAGS, Moves, Refs, holds_states, numbered
 from statevcs.store.trees import Tree
 
 
@@ -96,18 +96,23 @@ class Store:
         return self.state(pin) if (pin := self.refs.get(f"{LEFT}{step.id}")) else step
 
     def next_id(self) -> int:
-        if last := self.log.last():
-            # A damaged log may have lost its newest records.
-            with contextlib.suppress(DamagedError):
-                tips = (self.state(oid).id for name in (MAIN, REDO, DISK) if (oid := self.refs.get(name)))
-                return max(last.next_id, max(tips, default=0) + 1)
-            return last.next_id
-        highest = 0
+        last, indexed = self.log.last(), 0
         with contextlib.suppress(OSError):
-            highest = os.path.getsize(self.index_path) // 20 - 1
+            indexed = os.path.getsize(self.index_path) // 20
+        ids = [0, indexed - 1, last.next_id - 1 if last else 0]
+        # A damaged log may have lost its newest records. Each id is then on a branch, or in a ref's name.
+        for name in (MAIN, REDO, DISK):
+            with contextlib.suppress(DamagedError):
+                ids += [self.state(oid).id] if (oid := self.refs.get(name)) else []
         with contextlib.suppress(DamagedError):
-            highest = max([highest, *(state.id for state in self.all_states().values())])
-        return highest + 1
+            if not last or last.next_id != indexed or max(ids) >= indexed or not self._has_moved(last):
+                ids += numbered(self.refs.names())
+            if not last:
+                ids += [*self.lost_ids(), *(state.id for state in self.all_states().values())]
+        return max(ids) + 1
+
+    def _has_moved(self, record: Record) -> bool:
+        return all(self.refs.get(name) == oid for name, oid in record.moves.items())
 
     def move(
         self, action: str, moves: Moves, *new: State, on_disk: int | None = None, again: bool | None = None
@@ -133,6 +138,14 @@ class Store:
                 move_refs()
         self.log.finish()
         self.index(*new)
+
+    def move_disk(self, moves: Moves) -> None:
+        """A single ref, and no id: this needs no record in the log."""
+        self.objects.flush()
+        self.finish_move()
+        if (last := self.log.last()) and DISK in last.moves:
+            durable.sync(self.log.path)  # or a power cut would have that move made again, over this one
+        self.refs.set(moves)
 
     def finish_move(self) -> None:
         if record := self.log.unfinished():

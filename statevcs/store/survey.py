@@ -12,7 +12,7 @@ from statevcs.errors import DamagedError
 from statevcs.model import MAX_DEPTH, Oid, Progress, State, join
 from statevcs.store import packing
 from statevcs.store.listings import FOLDER, META
-from statevcs.store.refs import MAIN, TAGS, holds_states
+from statevcs.store.refs import DISK, MAIN, REDO, TAGS, holds_states
 from statevcs.store.store import Store
 
 
@@ -76,6 +76,9 @@ class Surveyor:
             except DamagedError:
                 self._lose(name, oid)
         self.check_states()
+        if found.unreadable or found.broken_paths or found.bad_refs:  # else it is one that a crash left
+            packs = {name[:-5] for name in os.listdir(store.objects.pack_folder) if name.endswith(".pack")}
+            found.bad_packs += sorted(packs - set(store.objects.pack_names()))
         return found
 
     def check_states(self) -> None:
@@ -85,6 +88,7 @@ class Surveyor:
                 self._found.broken_paths[state.commit] = broken
 
     def _read_refs(self) -> None:
+        mark = self._store.log.mark()
         try:
             names = self._store.refs.names()
         except DamagedError:
@@ -98,6 +102,23 @@ class Surveyor:
                 name == MAIN or os.path.exists(f"{self._store.path}/{name}")
             ):
                 self._found.bad_refs.append(name)
+        vanished = self._vanished(names)
+        if mark and mark == self._store.log.mark():  # or a move came in between
+            self._found.bad_refs += vanished
+
+    def _vanished(self, names: list[str]) -> list[str]:
+        """The refs that the log has set and never deleted, and that are gone."""
+        store, logged, main = self._store, self._store.log.refs(), self._found.refs.get(MAIN)
+        if main is None or logged.get(MAIN) != main:
+            return []  # it may be the log that is behind
+        found = []
+        for name in sorted(logged.keys() - {*names, MAIN, DISK}):
+            with contextlib.suppress(DamagedError):
+                if (oid := logged[name]) and holds_states(name):
+                    state, step = store.state_at(name, oid), store.state(main)
+                    if name != REDO or (state != step and store.on_line(state, step.depth) == step):
+                        found.append(name)
+        return found
 
     def _lose(self, name: str, oid: Oid) -> None:
         if name.startswith(TAGS) and self._is_sound(oid):

@@ -1,0 +1,135 @@
+"""The operations that are crashed. Each sets a folder up, and returns the operation."""
+
+import contextlib
+import shutil
+import sqlite3
+
+from statevcs.store import objects
+
+
+def sql(engine, script):
+    with contextlib.closing(sqlite3.connect(engine.root / "app.db")) as database:
+        database.executescript(script)
+
+
+def first_capture(engine):
+    engine.write({"a": "1", "sub/b": "2"})
+    return engine.snapshot
+
+
+def capture_that_ends_redo(engine):
+    engine.step({"a": "1"})
+    engine.step({"a": "2"})
+    engine.undo()
+    engine.write({"a": "3", "sub/b": "4"})
+    return engine.snapshot
+
+
+def capture_into_a_pack(engine):
+    engine.step({"a": "1"})
+    engine.write({f"f{n}": str(n) for n in range(objects._LOOSE_LIMIT + 1)})
+    return engine.snapshot
+
+
+def save(engine):
+    engine.configure('passive = ["beat"]')
+    engine.step({"a": "1"})
+    engine.write({"beat": "2"})
+    return lambda: engine.tag(name="good")
+
+
+def undo_of_several_files(engine):
+    engine.step({"edited": "1", "sub/gone": "2"})
+    (engine.root / "sub/gone").unlink()
+    engine.step({"edited": "3", "new": "4"})
+    return engine.undo
+
+
+def redo_that_swaps_kinds(engine):
+    engine.step({"x": "1", "y/below": "2"})
+    (engine.root / "x").unlink()
+    shutil.rmtree(engine.root / "y")
+    (engine.root / "y").symlink_to("x")
+    engine.step({"x/below": "3"})
+    engine.undo()
+    return engine.redo
+
+
+def restore_of_modes(engine):
+    engine.write({"sub/a": "1", "b": "2"})
+    (engine.root / "sub/a").chmod(0o640)
+    engine.tag(name="good")
+    (engine.root / "sub/a").unlink()
+    (engine.root / "sub").chmod(0o700)
+    (engine.root / "b").chmod(0o755)
+    engine.snapshot()
+    return lambda: engine.restore(state="good")
+
+
+def undo_of_a_database(engine):
+    sql(engine, "PRAGMA page_size = 512; CREATE TABLE t(x); INSERT INTO t VALUES (1)")
+    engine.step({"a": "1"})
+    sql(engine, "INSERT INTO t VALUES (2)")
+    engine.step({"a": "2"})
+    return engine.undo
+
+
+def undo_between_pins(engine):
+    engine.configure('passive = ["beat"]')
+    for number in "12":
+        engine.step({"a": number})
+        engine.step({"beat": number})
+    return engine.undo
+
+
+def undo_of_a_missing_root(engine):
+    engine.step({"a": "1", "sub/b": "2"})
+    shutil.rmtree(engine.root)
+    return engine.undo
+
+
+def undo_without_exchange(engine):
+    engine.step({"a": "1", "b": "2"})
+    engine.step({"a": "3", "b": "4"})
+    return engine.undo
+
+
+def undo_without_hard_links(engine):
+    return undo_without_exchange(engine)
+
+
+def pruning_and_packing(engine):
+    engine.step({"a": "0"})
+    engine.step({"a": "1"})
+    engine.tag(name="good")
+    engine.gc()
+    for number in "234":
+        engine.step({"a": number})
+    engine.undo()
+    engine.configure("[keep]\nmax_steps = 1")
+    return engine.gc
+
+
+def forget(engine):
+    engine.step({"a": "1", "secret": "hunter2"})
+    engine.tag(name="good")
+    engine.step({"a": "2"})
+    return lambda: engine.forget("secret")
+
+
+SCENARIOS = [
+    first_capture,
+    capture_that_ends_redo,
+    capture_into_a_pack,
+    save,
+    undo_of_several_files,
+    redo_that_swaps_kinds,
+    restore_of_modes,
+    undo_of_a_database,
+    undo_between_pins,
+    undo_of_a_missing_root,
+    undo_without_exchange,
+    undo_without_hard_links,
+    pruning_and_packing,
+    forget,
+]

@@ -1,0 +1,296 @@
+"""Random work on a folder, held against the model after every operation.
+
+The same operations run each time. For a long run, with new ones:
+
+    PROOF_OPERATIONS=50000 pytest -s tests/proof/test_proof_model.py
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from harness import picture
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from proof_engine import Blind, Engine
+from proof_model import Model, RefusedError, above, is_folder
+
+from statevcs import durable, errors
+from statevcs.engine import capturing
+from statevcs.folder import holders
+
+LONG_RUN = int(os.environ.get("PROOF_OPERATIONS", 0))
+NAMES = st.sampled_from(["a", "b", "c"])
+PATHS = st.lists(NAMES, min_size=1, max_size=3).map("/".join)
+CONTENTS = st.sampled_from([b"1", b"2", b"3", b"", b"longer\r\n"])
+PICK = st.integers(0, 30)
+_COARSE_CLOCK = 5 if os.uname().sysname == "Linux" else time.CLOCK_REALTIME  # the one that stamps files
+TALLY = Counter()
+
+
+class Dirty(Blind):
+    """Reports only the paths that were written, as the daemon's watcher does."""
+
+    is_daemon = True
+
+    def __init__(self, root):
+        super().__init__(root)
+        self.paths = set()
+
+    def take(self, *, all_so_far):
+        taken, self.paths = self.paths, set()
+        return taken
+
+
+def hurry_the_clock(patch, tick):
+    """Files age 100 times as fast, so the stat cache comes to trust some. Their times move by `tick`."""
+    origin = time.time_ns()
+
+    def hurried(moment):
+        return origin + (moment - origin) * 100
+
+    def stamping(real):
+        def call(*arguments, **options):
+            status = real(*arguments, **options)
+            times = {n: hurried(getattr(status, n)) // tick * tick for n in ("st_mtime_ns", "st_ctime_ns")}
+            return os.stat_result(tuple(status), times)
+
+        return call
+
+    patch.setattr(time, "time_ns", lambda: hurried(time.clock_gettime_ns(_COARSE_CLOCK)))
+    for name in ("lstat", "fstat"):
+        patch.setattr(os, name, stamping(getattr(os, name)))
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.patch = pytest.MonkeyPatch()
+        self.top = Path(tempfile.mkdtemp(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None))
+        self.patch.setenv("XDG_STATE_HOME", str(self.top))
+        self.root, self.model = self.top / "data", Model()
+        self.engine, self.meanings, self.saves, self.batches = Engine(self.root), {}, {}, []
+        self.dirty = Dirty(str(self.root))
+
+    def teardown(self):
+        try:
+            store = self.engine.ws.store
+            for state_id, view in self.meanings.items():
+                assert self.engine.contents(store.state_by_id(state_id)) == view.files
+            assert self.engine.check()["problems"] == []
+        finally:
+            self.patch.undo()
+            shutil.rmtree(self.top)
+
+    @initialize(
+        is_watched=st.booleans(),
+        tick=st.sampled_from([1, 10**9, 2 * 10**9]),
+        paths=st.lists(PATHS, min_size=3, max_size=3),
+    )
+    def begin(self, is_watched, tick, paths):
+        self.is_watched = is_watched
+        hurry_the_clock(self.patch, tick)
+        self._open()
+        self.engine.snapshot()
+        self._agree()
+        for path in paths:  # so that there is something to undo, rename and delete from the start
+            self._make(path, ("file", 0o644, path.encode()))
+            self._edited(None, then_capture=True)
+
+    def _open(self):
+        self.engine.restart()
+        self.dirty.paths.clear()
+        if self.is_watched:
+            self.engine.ws.eyes = self.dirty
+
+    def _agree(self, operation=None):
+        TALLY[operation] += 1
+        model, store = self.model, self.engine.ws.store
+        assert picture(self.root) == model.disk
+        head = store.head()
+        assert head.main.depth == model.at
+        assert (head.redo or head.main).depth == len(model.line) - 1
+        for depth, step in enumerate(model.line):
+            if step.id is None:
+                step.id = store.on_line(head.redo or head.main, depth).id
+                assert step.id > max(self.meanings, default=0)
+                self.meanings[step.id] = step.view
+        assert head.main.id == model.step.id
+        assert self.engine.contents(head.main) == model.step.view.files
+        assert self.engine.contents(head.disk) == model.seen.files
+
+    def _snapshot(self):
+        self.engine.snapshot()
+        if not self.batches:
+            self.model.capture()
+
+    def _edited(self, operation, then_capture=False):
+        if then_capture:
+            self._snapshot()
+        self._agree(operation)
+
+    def _existing(self, pick):
+        paths = sorted(self.model.disk)
+        return paths[pick % len(paths)] if paths else None
+
+    def _remove(self, path):
+        if entry := self.model.disk.get(path):
+            (shutil.rmtree if is_folder(entry) else os.unlink)(self.root / path)
+            self.model.disk = {p: e for p, e in self.model.disk.items() if path not in (p, *above(p))}
+            self.dirty.paths.add(path)
+
+    def _make(self, path, entry):
+        for folder in above(path):
+            if not is_folder(self.model.disk.get(folder)):
+                self._make(folder, ("folder", 0o755))
+        if not entry[0] == self.model.disk.get(path, " ")[0] == "file":
+            self._remove(path)
+        full = self.root / path
+        if entry[0] == "link":
+            full.symlink_to(entry[1])
+        else:
+            full.mkdir() if is_folder(entry) else full.write_bytes(entry[2])
+            full.chmod(entry[1])
+        self.model.disk[path] = entry
+        self.dirty.paths.add(path)
+
+    @rule(path=PATHS, content=CONTENTS, then_capture=st.booleans())
+    def write(self, path, content, then_capture):
+        self._make(path, ("file", 0o644, content))
+        self._edited("write", then_capture)
+
+    @rule(pick=PICK, contents=st.lists(st.sampled_from([b"1", b"2", b"3"]), min_size=1, max_size=3))
+    def rewrite_in_place_with_the_same_size(self, pick, contents):
+        for content in contents:
+            self._make(self._existing(pick) or "a", ("file", 0o644, content))
+            self._edited("write", then_capture=True)
+
+    @rule(pick=PICK, then_capture=st.booleans())
+    def delete(self, pick, then_capture):
+        self._remove(self._existing(pick))
+        self._edited("delete", then_capture)
+
+    @rule(pick=PICK, to=PATHS)
+    def rename(self, pick, to):
+        path = self._existing(pick)
+        if path and path not in (to, *above(to)) and to not in above(path):
+            self._make(to, ("folder", 0o755))
+            self._remove(to)
+            os.rename(self.root / path, self.root / to)
+            for old in [p for p in self.model.disk if path in (p, *above(p))]:
+                self.model.disk[to + old[len(path) :]] = self.model.disk.pop(old)
+            self.dirty.paths |= {path, to}
+            self._edited("rename")
+
+    @rule(pick=PICK, mode=st.sampled_from([0o600, 0o644, 0o664, 0o700, 0o755]))
+    def chmod(self, pick, mode):
+        if (path := self._existing(pick)) and (entry := self.model.disk[path])[0] != "link":
+            mode |= 0o700 * is_folder(entry)
+            (self.root / path).chmod(mode)
+            self.model.disk[path] = (entry[0], mode, *entry[2:])
+            self.dirty.paths.add(path)
+            self._edited("chmod")
+
+    @rule(pick=PICK, entry=st.sampled_from([("folder", 0o750), ("link", "a"), ("link", "b"), ("link", "1")]))
+    def swap_for_a_folder_or_a_link(self, pick, entry):
+        self._make(self._existing(pick) or "b", entry)
+        self._edited("swap")
+
+    @rule(names=st.frozensets(st.sampled_from(["b", "c"])), then_capture=st.booleans())
+    def change_the_rules(self, names, then_capture):
+        self.engine.configure(f"ignore = {json.dumps(sorted(names))}")
+        self.model.rules = names
+        self._edited("rules", then_capture)
+
+    def _restoring(self, name, expect, **arguments):
+        """Whether it was done. A restore's own writes raise events too."""
+        self.model.capture()
+        try:
+            refusal = errors.NothingToDoError if expect() is False else None
+        except RefusedError:
+            refusal = errors.RefusedError
+        with pytest.raises(refusal) if refusal else contextlib.nullcontext():
+            self.dirty.paths.update(getattr(self.engine, name)(**arguments)["changed"])
+        self._agree(name if refusal is None else f"{name}, refused")
+        return refusal is None
+
+    @rule(steps=st.integers(1, 3))
+    def undo(self, steps):
+        self._restoring("undo", lambda: self.model.go(-steps), steps=steps)
+
+    @rule(steps=st.integers(1, 3))
+    def redo(self, steps):
+        self._restoring("redo", lambda: self.model.go(steps), steps=steps)
+
+    @rule()
+    def undo_then_redo_gives_back_what_was_on_disk(self):
+        before = picture(self.root)
+        if self._restoring("undo", lambda: self.model.go(-1)):
+            self.redo(1)
+            assert picture(self.root) == before
+
+    @rule(name=st.sampled_from(["good", "better"]))
+    def tag(self, name):
+        state_id = self.engine.tag(name=name, force=True)["id"]
+        if not self.batches:
+            self.model.capture()
+        self._agree("tag")
+        self.saves[name] = self.model.look()
+        assert self.meanings.setdefault(state_id, self.saves[name]).files == self.saves[name].files
+
+    @rule(pick=PICK, only=st.none() | PICK)
+    def restore(self, pick, only):
+        targets = [*self.saves.items(), *((f"@{each}", view) for each, view in self.meanings.items())]
+        name, view = targets[pick % len(targets)]
+        paths = sorted({*view.files, *self.model.look().files})
+        path = paths[only % len(paths)] if paths and only is not None else None
+        self._restoring("restore", lambda: self.model.restore(view, path), state=name, paths=path and [path])
+
+    @rule(begins=st.booleans())
+    def batch(self, begins):
+        is_outermost = len(self.batches) == (0 if begins or not self.batches else 1)
+        if begins or not self.batches:
+            self.batches.append(self.engine.begin(label="batch")["batch"])
+        else:
+            self.engine.end(batch=self.batches.pop())
+        if is_outermost:
+            self.model.capture()
+        self._agree("batch")
+
+    @rule(keeps_cache=st.booleans())
+    def restart(self, keeps_cache):
+        self.engine.ws.close() if keeps_cache else self.engine.ws.cache.clear()
+        self._open()
+        self._edited("restart")
+
+    @rule(pick=st.integers(0, 3))
+    def gc_now_and_then(self, pick):
+        if pick == 3:
+            assert self.engine.gc()["expired"] == []
+            self._agree("gc")
+
+
+@pytest.mark.timeout(0 if LONG_RUN else 180)
+def test_random_work_leaves_the_folder_and_the_history_as_the_model_says(monkeypatch):
+    monkeypatch.setattr(capturing, "_SMALL", -1)  # or each of these small folders would be scanned whole
+    monkeypatch.setattr(durable, "sync_fd", lambda fd: None)
+    monkeypatch.setattr(holders, "search", lambda *_, **__: {})
+    options = settings(
+        max_examples=45,
+        stateful_step_count=80,
+        derandomize=not LONG_RUN,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    while not TALLY or TALLY.total() < LONG_RUN:
+        run_state_machine_as_test(Machine, settings=options)
+        del TALLY[None]
+    print(f"{TALLY.total()} operations: {dict(TALLY)}")
