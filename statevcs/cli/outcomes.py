@@ -77,6 +77,8 @@ def report(console: Console, reply: Restored) -> int:
         return 0
     console.say(headline(reply))
     console.warn(*shortfalls(reply))
+    if any(note["reason"].startswith("not stored") for note in reply["left"]):
+        console.note("hint: a path that needs no history can be added to the setting ignore")
     if echoes := [path for path in reply["echoes"] if path not in reply["overwritten"]]:
         console.note(f"note: on reloading, the app wrote {', '.join(at_most(echoes))}")
     return 0 if reply["complete"] else PARTLY_DONE
