@@ -25,7 +25,7 @@ def _findings(ws: Workspace, survey: Survey) -> dict[str, Any]:
         for name, oid in saves.items()
         if name in survey.bad_refs or oid in survey.unreadable or store.state_at(name, oid).id in damaged
     ]
-    files = [*survey.bad_files, *layout.missing_git_files(store.path)]
+    files = [*survey.bad_files, *layout.missing_git_files(store.path), *mending.cut_git_files(store.path)]
     problems = [
         *(f"{name} is missing, empty or damaged" for name in survey.bad_refs),
         *(f"{os.path.relpath(path, store.path)} is damaged" for path in files),

@@ -120,6 +120,13 @@ def recover(ws: Workspace, choice: str | None = None) -> list[str]:
     return problems
 
 
+def give_up(ws: Workspace, pending: Pending) -> None:
+    """After a repair, which may have lost either end of the restore. The next capture keeps the disk."""
+    applying.sweep(ws, applying.Rescuer(ws, as_left=False))
+    for problem in _close(ws, pending.intent, pending.changes or ()):
+        ws.warn(problem)
+
+
 def _resume(ws: Workspace, pending: Pending, choice: str) -> None:
     """An app that was started again while the user decided must not have its files swapped under it."""
     is_running = pending.stuck or ws.is_reload_paid

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field, replace
 
 from statevcs import durable
-from statevcs.engine import notices
+from statevcs.engine import notices, recovering
 from statevcs.engine.workspace import Workspace
 from statevcs.errors import DamagedError
 from statevcs.folder.scan import Scanner
@@ -20,6 +20,7 @@ from statevcs.store.survey import Survey, Surveyor
 from statevcs.store.trees import Tree
 
 _QUICK_OBJECTS, _QUICK_SIZE = 100, 4 << 20
+_GAVE_UP = "gave up an interrupted restore: the folder may be half restored"
 
 
 @dataclass
@@ -66,7 +67,8 @@ def mend_if_needed(ws: Workspace) -> None:
         back = (
             "" if ws.store.is_new() else f", and is back at its last good state, @{ws.store.head().main.id}"
         )
-        message = f"the store was damaged{back}{lost}"
+        halves = "".join(f"; {line}" for line in done.mended if line == _GAVE_UP)
+        message = f"the store was damaged{back}{lost}{halves}"
         ws.warnings.append(message)
         notices.post(ws.place.store, "repair", f"{message} (statevcs check clears this note)")
     ws.is_checked = True
@@ -76,6 +78,8 @@ def repair(ws: Workspace) -> Repair:
     """The caller holds the write lock."""
     store, done = ws.store, Repair()
     ws.scanned_tree = None
+    for path in mending.cut_git_files(store.path):
+        store.objects.set_aside(path)
     for path, content in layout.missing_git_files(store.path).items():
         durable.replace(path, content)
         done.mended.append(f"wrote {os.path.basename(path)} again")
@@ -161,10 +165,13 @@ def _drop_lost(ws: Workspace, surveyor: Surveyor, survey: Survey, done: Repair) 
         unescape_save(n.removeprefix(TAGS)) for n, oid in moves.items() if n.startswith(TAGS) and not oid
     ]
     store.add_lost_ids(done.lost)
-    if ws.journal.is_open():  # it names commits that are about to change; the next capture keeps the disk
-        store.objects.set_aside(os.path.join(store.path, "journal"))
-        done.mended.append("set the journal of an interrupted restore aside: the folder may be half restored")
+    if pending := ws.journal.read():  # it names commits that are about to change
+        ws.journal.settled()
     rewrite.commit(store, "repair", replace(prepared, moves=moves), *new)
+    if pending:
+        recovering.give_up(ws, pending)
+        if pending.changes and not pending.settled:
+            done.mended.append(_GAVE_UP)
 
 
 def _fresh_start(ws: Workspace, state_id: int) -> State:

@@ -15,6 +15,15 @@ from statevcs.store.store import Store
 from statevcs.store.survey import Survey
 
 
+def cut_git_files(store: str) -> list[str]:
+    """statevcs reads neither of these, but plain git stops at them."""
+    found = []
+    for path in (os.path.join(store, "HEAD"), os.path.join(store, "config")):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            found += [] if file.read()[-1:] in b"\n" else [path]
+    return found
+
+
 def mend_refs(store: Store, names: list[str]) -> list[str]:
     """A ref that reads needs its commit mended, not itself."""
     logged, said = {**store.log.refs(), DISK: None}, []  # `disk` also moves without a record

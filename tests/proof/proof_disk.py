@@ -21,12 +21,13 @@ CHANGING += ("truncate", "ftruncate")
 NEEDS_SPACE = ("open", "write", "pwrite", "mkdir", "symlink", "link", "database")
 _HOLD = getattr(os, "O_PATH", 0x200000) | getattr(os, "O_NOFOLLOW" if hasattr(os, "O_PATH") else "O_NONBLOCK")
 
+_ALL = "names bytes"
 # What is lost of the work that wasn't synced: in the store, and in the data folder.
 CUTS = {
     "a kill": ("", ""),
-    "a power cut": ("names bytes", "names bytes"),
-    "a power cut in the store alone": ("names bytes", ""),
-    "a power cut in the folder alone": ("", "names bytes"),
+    "a power cut": (_ALL, _ALL),
+    "a power cut in the store alone": (_ALL, ""),
+    "a power cut in the folder alone": ("", _ALL),
     "a power cut that keeps the names": ("bytes", "bytes"),
     "a power cut that keeps the bytes": ("names", "names"),
     "a power cut that tears the writes": ("half", "half"),
@@ -149,19 +150,28 @@ class Disk:
         elif status.st_ino in self.live:
             self.synced[status.st_ino] = self.live[status.st_ino]
 
-    def image(self, in_store="", in_folder=""):
+    def images(self, one_by_one):
+        """With `one_by_one`, also each file or folder as the only one to lose its work, or to keep it."""
+        for cut, lost in CUTS.items():
+            yield cut, self.image(*lost)
+        for inode, node in self.live.items() if one_by_one else ():
+            if node != self.synced.get(inode) and node[0] != "link":
+                yield f"a power cut that hits only inode {inode}", self.image("", "", {inode: _ALL})
+                yield f"a power cut that spares only inode {inode}", self.image(_ALL, _ALL, {inode: ""})
+
+    def image(self, in_store="", in_folder="", exceptions=None):
         found = {}
 
-        def add(path, inode, lost):
+        def add(path, inode, usual):
             kind, mode, content = self.live[inode]
+            usual = in_store if path.endswith(("/.statevcs", "/store")) else usual
+            lost = exceptions.get(inode, usual) if exceptions else usual
             if kind == "folder":
-                if path.endswith(("/.statevcs", "/store")):
-                    lost = in_store
                 if "names" in lost:
                     _, mode, content = self.synced.get(inode, (kind, mode, {}))
                 found[path] = kind, mode, None
                 for name, below in content.items():
-                    add(f"{path}/{name}", below, lost)
+                    add(f"{path}/{name}", below, usual)
                 return
             if kind == "file" and lost not in ("", "names"):
                 _, mode, old = self.synced.get(inode, (kind, 0o600, b""))

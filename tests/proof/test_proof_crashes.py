@@ -1,6 +1,9 @@
 """A crash, a power cut, a full disk or an I/O error at every call that changes the disk.
 
-Nothing is sampled. Images that are the same, but for their lock files, are tried once.
+Nothing is sampled. Images that are the same, but for their lock files, are tried once. To try as well
+each single file or folder as the only one that a power cut hits, or spares:
+
+    PROOF_THOROUGH=1 pytest -s tests/proof/test_proof_crashes.py
 """
 
 import contextlib
@@ -17,7 +20,7 @@ from pathlib import Path
 
 import pytest
 from harness import picture
-from proof_disk import CUTS, NEEDS_SPACE, Disk, intercepted
+from proof_disk import NEEDS_SPACE, Disk, intercepted
 from proof_engine import App, Engine
 from proof_scenarios import (
     SCENARIOS,
@@ -35,6 +38,7 @@ from statevcs.errors import PartlyDoneError, StatevcsError
 from statevcs.folder import holders
 from statevcs.store import loose, objects, refs
 
+IS_THOROUGH = bool(os.environ.get("PROOF_THOROUGH"))
 pytestmark = pytest.mark.timeout(900)
 
 
@@ -113,8 +117,7 @@ class Lab:
             if not (disk.look() or is_stale or was_stopped != self.app.is_stopped):
                 return
             is_stale, was_stopped = False, self.app.is_stopped
-            for cut, lost in CUTS.items():
-                image = disk.image(*lost)
+            for cut, image in disk.images(IS_THOROUGH):
                 if cut == "a kill":  # a reader may have seen these ids
                     tips = (node[2] for path, node in image.items() if "/refs/" in path and node[2])
                     shown = max([shown, *(self.ids.get(tip.decode().strip(), 0) for tip in tips)])

@@ -85,6 +85,16 @@ def test_a_crash_during_abort_still_ends_in_the_old_state_with_the_app_running(e
     assert (texts(picture(engine.root)), engine.app.is_stopped) == (OLD, False)
 
 
+def test_a_repair_that_loses_the_target_of_an_interrupted_restore_leaves_the_app_running(engine):
+    die_in(engine, engine.undo, swaps=1)
+    store = engine.ws.store
+    os.truncate(store.objects.loose_path(store.tree(store.state_by_id(1)).entry("z").oid), 0)
+    reply = engine.check(repair=True)
+    assert (reply["ok"], reply["lost"], engine.app.is_stopped) == (True, [1], False)
+    assert "may be half restored" in reply["mended"][-1]
+    assert texts(picture(engine.root)) == {**OLD, "a": "a1"}
+
+
 def test_the_command_line_asks_for_the_choice_and_carries_it_out(engine, folder):
     die_in(engine, engine.undo, swaps=1)
     engine.write({"z": "typed later"})
