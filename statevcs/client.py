@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
@@ -71,21 +72,30 @@ class Client:
                 )
             if not start or not attempts_left:
                 break
-            error = self._start_daemon() or error  # it may lose a race with another starter, which is as good
+            # It may lose a race with another starter, which is as good.
+            error = self._start_daemon(place.store if place and self._has_store else None) or error
         raise error
 
-    def _start_daemon(self) -> StatevcsError | None:
+    def _start_daemon(self, store: str | None) -> StatevcsError | None:
+        """With a `store` that has been used before, this waits for the socket and not for the first scan."""
         command = command_for(self.folder, "start", "--json")
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-        if done.returncode == 0:
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                output, complaint = process.communicate(timeout=0.05)
+                break
+            if store and (connection := wire.connect(store)):
+                with connection:
+                    threading.Thread(target=process.communicate, daemon=True).start()
+                    return None
+        if process.returncode == 0:
             return None
         try:
-            failure = json.loads(done.stdout)
+            failure = json.loads(output)
             return from_code(failure["code"], failure["error"], failure["hint"])
         except (ValueError, KeyError):
-            return DisconnectedError(
-                f"the daemon didn't start: {done.stderr.decode(errors='replace').strip()}"
-            )
+            return DisconnectedError(f"the daemon didn't start: {complaint.decode(errors='replace').strip()}")
 
     def _call(self, op: str, **args: object) -> Any:
         if op not in _READ_ONLY and is_in_callback(self.folder):

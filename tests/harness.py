@@ -115,7 +115,8 @@ class Folder:
 
     def kill(self):
         os.kill(pid := locks.daemon_pid(str(self.store)), signal.SIGKILL)
-        wait_for(lambda: is_gone(pid))
+        # Its other threads can keep its lock and socket for a moment after it shows as dead.
+        wait_for(lambda: is_gone(pid) and locks.daemon_pid(str(self.store)) != pid)
         self.has_daemon = False
 
     def close(self):

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from harness import Folder, wait_for
 
-from statevcs import config, locks, wire
+from statevcs import config, wire
 from statevcs.engine import founding, operations
 from statevcs.engine.workspace import Caller, Workspace
 
@@ -47,12 +47,6 @@ class Rig(Folder):
         if connection := wire.connect(str(self.store)):
             with connection:
                 return connection.call("status", {})["ready"]
-
-    def kill(self):
-        """Its other threads can keep its socket open for a moment after it shows as dead."""
-        pid = locks.daemon_pid(str(self.store))
-        super().kill()
-        wait_for(lambda: locks.daemon_pid(str(self.store)) != pid)
 
     def configure(self, settings):
         config.update(str(self.store / "config.toml"), settings)
