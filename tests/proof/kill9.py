@@ -120,7 +120,7 @@ class Trial:
             while True:
                 mark = self.write()
                 self.acknowledge(self.call("snapshot")["id"], mark)
-                if self.random.random() < 0.2:
+                if self.random.random() < 0.4:
                     self.call("tag", name=mark)
                     self.saves[mark] = mark
                 with contextlib.suppress(NothingToDoError, RefusedError):
@@ -143,8 +143,10 @@ class Trial:
                     time.sleep(0.01)
                 with connection:
                     worker = threading.Thread(target=self.work, args=(failures,))
+                    wanted = len(self.states) + self.random.choice([0, 1, 1, 2])
                     worker.start()
-                    time.sleep(self.random.random() * 0.2)
+                    while len(self.states) < wanted and worker.is_alive():
+                        time.sleep(0.002)
                     self.kill(daemon.pid, lambda: daemon.poll() is None, "the daemon")
                     worker.join()
             finally:
