@@ -8,7 +8,7 @@ import sys
 from statevcs import __version__
 
 HANDED_OVER = ("undo", "redo", "snapshot", "status", "tag", "save")
-"""The commands that the daemon runs for the entry point: they take no path, read no input and need no terminal."""
+"""What the daemon runs for the entry point: commands that need no path, no input and no terminal."""
 
 
 def surroundings() -> str:

@@ -111,6 +111,9 @@ class Watcher(Eyes):
         self._once_more |= self._mapped - found
         self._mapped = found
 
+    def suspect(self, paths: set[str]) -> None:
+        self._once_more |= paths
+
     def has_mapped(self) -> bool:
         return bool(self._mapped or self._once_more)
 

@@ -147,7 +147,7 @@ def _disk(ws: Workspace, caller: Caller) -> Tree:
     if not os.path.isdir(ws.root):
         return ws.store.tree(None)
     with session(ws, caller, recover=False):
-        tree = capturing.look(ws, ws.store.tree(ws.store.head().disk))[1]
+        tree = capturing.peek(ws)
         ws.store.objects.flush()
         return tree
 

@@ -76,9 +76,21 @@ def look(
     passing = (path for path, reason in scan.meta.skipped.items() if reason in PASSING)
     # A commit to a WAL can become visible after its last event.
     ws.look_again = {*scan.databases, *passing, *(resting or ())}
+    if written is not None and len(scan.changes) <= _SMALL:
+        ws.eyes.suspect({c.path for c in scan.changes if c.old and c.new and c.new.kind == "file"} - written)
     if scan.databases:
         layout.mark_databases(ws.place.store, scan.databases)
     return scan, base.edited(scan.changes, scan.meta)
+
+
+def peek(ws: Workspace, *, everything: bool = False) -> Tree:
+    """The disk as a tree that no state holds. What differs is left for the next capture."""
+    base = ws.store.tree(ws.store.head().disk)
+    scan, tree = look(ws, base, everything=everything)
+    if scan.meta == base.meta and len(scan.changes) <= _SMALL:
+        ws.look_again.update(change.path for change in scan.changes)
+        ws.scanned_tree = base.oid
+    return tree
 
 
 def capture(

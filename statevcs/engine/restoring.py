@@ -80,7 +80,7 @@ def _plan(ws: Workspace, disk: Tree, target: Target) -> tuple[Plan, bool]:
 def _preview(ws: Workspace, choose: Choose) -> Restored:
     head, disk = ws.store.head(), ws.store.tree(None)
     if os.path.isdir(ws.root):
-        disk = capturing.look(ws, ws.store.tree(head.disk))[1]
+        disk = capturing.peek(ws)
         head = replace(head, disk=replace(head.disk, tree=disk.oid))
     target = choose(head)
     planned = _plan(ws, disk, target)[0]

@@ -52,9 +52,8 @@ def _on_disk(ws: Workspace) -> State:
     if not open_batches.read(ws):
         capturing.capture(ws, everything=True)
         return capturing.pin_disk(ws)
-    disk = ws.store.head().disk
-    _, tree = capturing.look(ws, ws.store.tree(disk), everything=True)
-    if tree.oid == disk.tree:
+    tree = capturing.peek(ws, everything=True)
+    if tree.oid == ws.store.head().disk.tree:
         return capturing.pin_disk(ws)
     return capturing.pin(ws, tree, "rescue", "in the middle of a batch")
 

@@ -53,6 +53,9 @@ class Eyes:
     def mapped(self) -> set[str]:
         return holders.mapped_files(self.root)
 
+    def suspect(self, paths: set[str]) -> None:
+        """These files changed with no event. If they are mapped, the next change gives no sign at all."""
+
     def wait_until_quiet(self, rules: Rules, quiet: float, limit: float) -> None:
         polling.wait_until_quiet(self.root, rules, quiet, limit)
 

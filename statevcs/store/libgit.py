@@ -33,6 +33,9 @@ class Packs:
 
     def __init__(self, objects: str) -> None:
         self._backend = pygit2.OdbBackendPack(objects)
+        # Only a backend with an owner is ever freed, and until then a deleted pack keeps its disk space.
+        self._owner = pygit2.Odb()
+        self._owner.add_backend(self._backend, 1)
 
     def read(self, oid: Oid) -> tuple[str, bytes] | None:
         try:
@@ -71,7 +74,7 @@ def _write(builder: pygit2.PackBuilder, folder: str, done: Future[None]) -> None
 def build_pack(store: str, objects: Iterable[tuple[Oid, bytes]], folder: str, progress: Progress) -> None:
     """Writes one pack and its index into `folder`. Give the newest first, each with its file name."""
     try:
-        builder = _NamingBuilder(_open(store))
+        builder = _NamingBuilder(repository := _open(store))
         builder.set_threads(1)  # leave the other cores to the app
         for oid, name in objects:
             builder.add_named(oid, name)
@@ -80,6 +83,7 @@ def build_pack(store: str, objects: Iterable[tuple[Oid, bytes]], folder: str, pr
         threading.Thread(target=_write, args=(builder, folder, done), daemon=True).start()
         while not wait([done], 0.1).done:
             progress("Packing objects", builder.written_objects_count, len(builder))
+        repository.free()  # it is in a cycle, and holds the old packs open
         done.result()
     except (KeyError, ValueError, pygit2.GitError) as error:
         raise DamagedError(f"cannot pack the store: {error}") from error

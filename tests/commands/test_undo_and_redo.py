@@ -1,7 +1,10 @@
+import mmap
 import re
 import shutil
 
 from harness import wait_for
+
+import statevcs
 
 
 def test_undo_straight_after_a_write_undoes_that_write_and_redo_brings_it_back(vcs):
@@ -98,3 +101,23 @@ def test_with_the_store_outside_one_command_undoes_the_loss_of_the_folder(folder
     folder.write("new", "capture goes on")
     folder.wait_for_step(2)
     wait_for(lambda: folder.status()["healthy"])
+
+
+def test_writes_through_a_fresh_mapping_are_undone_one_by_one(watched):
+    watched.step("mapped", "0" * 4096)
+    client = statevcs.connect(watched.path)
+    with open(watched / "mapped", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        memory[:1] = b"1"
+        client.snapshot()
+        memory[:1] = b"2"
+        undone = client.undo()
+    assert watched.read("mapped")[0] == "1" and undone["rescued"] == []
+
+
+def test_a_dry_run_leaves_a_pending_write_to_be_captured(folder):
+    for number in range(600):
+        folder.write(f"many/{number}", "x")
+    folder.start("--settle", "4000")
+    folder.write("many/7", "pending")
+    assert folder.json("restore", "@1", "--dry-run")["changed"] == ["many/7"]
+    assert folder.run("undo").stdout.startswith("Undone: many/7")
