@@ -62,10 +62,15 @@ def main() -> int:
     try:
         status = _hand_over(sys.argv[1:])
         if status is None:
+            import gc
+
+            gc.set_threshold(20_000)  # imports and scans make many objects, and no cycles to speak of
             from statevcs.cli.main import run_here
 
             status = run_here(sys.argv[1:])
-        sys.stdout.flush()
+            sys.stdout.flush()
+        else:
+            os._exit(status)  # all is flushed, and an orderly exit would add a tenth to the time
     except KeyboardInterrupt:
         print("\ninterrupted; statevcs status shows where things stand", file=sys.stderr)
         return 130

@@ -1,8 +1,17 @@
+import compileall
 import os
 import subprocess
 
 import pytest
 from harness import Folder
+
+import statevcs
+
+
+def pytest_sessionstart():
+    """Where Python is told to write no bytecode, each of hundreds of commands would compile the package."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        compileall.compile_dir(statevcs.__path__[0], quiet=2)
 
 
 @pytest.fixture(autouse=True)

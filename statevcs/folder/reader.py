@@ -20,6 +20,8 @@ LOCKED = "the database stayed locked"
 PASSING = (CHANGING, LOCKED)
 """The reasons for a skip that may end with no event."""
 _ATTEMPTS = 5
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_NO_ATIME = getattr(os, "O_NOATIME", 0)  # spares a write for each file, but only its owner may ask for it
 _GONE = (errno.ENOENT, errno.ENOTDIR)
 
 
@@ -66,6 +68,7 @@ class Reader:
         self.max_size = max_size
         self.lock_timeout = lock_timeout
         self.progress = progress
+        self._uid = os.geteuid()
 
     def read(self, path: str, status: os.stat_result | None = None) -> Found | None:
         """Stores what is at this absolute path; of a folder, only its mode. None if nothing is there."""
@@ -85,7 +88,7 @@ class Reader:
             raise SkippedError(SPECIAL)  # opening one could block, or act on a device
         try:
             target = os.readlink(os.fsencode(path)) if stat.S_ISLNK(status.st_mode) else None
-            fd = -1 if target else os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            fd = -1 if target else os.open(path, _READ | (_NO_ATIME if status.st_uid == self._uid else 0))
         except OSError as error:
             if error.errno in (*_GONE, errno.ELOOP, errno.EINVAL, errno.ENXIO):
                 raise ChangedWhileReadError from None

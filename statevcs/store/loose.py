@@ -10,6 +10,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from isal import isal_zlib
+
 from statevcs.errors import DamagedError
 from statevcs.model import Oid
 
@@ -30,12 +32,16 @@ def damaged(oid: Oid) -> DamagedError:
     return DamagedError(f"the stored object {oid.hex()} is missing or damaged")
 
 
+def compress(data: bytes) -> bytes:
+    """ISA-L writes zlib's format in a third of zlib's time, which was the largest cost of a first capture."""
+    return isal_zlib.compress(data, 2)
+
+
 def deflate(kind: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
     pieces = iter(chunks)
     first = next(pieces, b"")
-    # Media and archives don't shrink, and trying costs half a minute a gigabyte.
-    sample = first[-65536:]
-    packer = zlib.compressobj(1 if len(zlib.compress(sample, 1)) < 0.9 * len(sample) else 0)
+    sample = first[-65536:]  # media and archives don't shrink, so they are only copied
+    packer = isal_zlib.compressobj(2) if len(compress(sample)) < 0.9 * len(sample) else zlib.compressobj(0)
     yield packer.compress(header(kind, size) + first)
     for piece in pieces:
         yield packer.compress(piece)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, BinaryIO
 
 from statevcs import durable
 from statevcs.errors import DamagedError
 from statevcs.model import Oid
 from statevcs.store import loose
-from statevcs.store.packfile import PackWriter, compress
+from statevcs.store.packfile import PackWriter
 
 if TYPE_CHECKING:
     from statevcs.store.libgit import Packs
@@ -38,6 +38,7 @@ class Objects:
         self._pending: dict[Oid, tuple[str, bytes]] = {}
         self._pending_bytes = 0
         self._writer: PackWriter | None = None
+        self._loose_folders: set[str] = set()
         self._unsynced: set[str] = set()
         self._pack_names: list[str] = []
         self._packs: Packs | None = None
@@ -133,7 +134,8 @@ class Objects:
         """A damaged copy doesn't count, so that storing the same bytes again mends it."""
         if oid in self._pending or (self._writer is not None and oid in self._writer):
             return True
-        if os.access(self.loose_path(oid), os.F_OK):
+        may_be_loose = self._writer is None or oid[:1].hex() in self._loose_folders
+        if may_be_loose and os.access(self.loose_path(oid), os.F_OK):
             if self.is_sound(oid):
                 return True
             self.set_aside(self.loose_path(oid))
@@ -163,6 +165,7 @@ class Objects:
         self._pending_bytes += len(data)
         if len(self._pending) > _LOOSE_LIMIT:
             self._writer = PackWriter(self.temporary())
+            self._loose_folders = set(os.listdir(self.folder))  # spares a call for each of many objects
             for waiting, content in self._pending.items():
                 self._writer.add(waiting, *content)
             self._pending, self._pending_bytes = {}, 0
@@ -186,22 +189,36 @@ class Objects:
         for _ in hashed(oids):
             pass
         if not self._is_stored(oids[0]):
-            self._write_loose(oids[0], loose.deflate("blob", size, hashed(oids)))
+            self._write_loose({oids[0]: loose.deflate("blob", size, hashed(oids))})
         return oids[0]
 
-    def _write_loose(self, oid: Oid, encoded: Iterable[bytes]) -> None:
-        temporary, path = self.temporary(), self.loose_path(oid)
-        durable.create(temporary, encoded, synced=True)
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(os.path.dirname(path), 0o700)
-            self._unsynced.add(self.folder)
-        os.rename(temporary, path)
-        self._unsynced.add(os.path.dirname(path))
+    def _write_loose(self, encoded: Mapping[Oid, Iterable[bytes]]) -> None:
+        """All are written before any is synced, so that the first sync does most of the work for the rest."""
+        temporaries = {oid: self.temporary() for oid in encoded}
+        try:
+            for oid, temporary in temporaries.items():
+                durable.create(temporary, encoded[oid], synced=False)
+            durable.sync_all(list(temporaries.values()))
+            for oid, temporary in temporaries.items():
+                folder = os.path.dirname(path := self.loose_path(oid))
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder, 0o700)
+                    self._unsynced.add(self.folder)
+                os.rename(temporary, path)
+                self._unsynced.add(folder)
+        except BaseException:
+            for temporary in temporaries.values():
+                durable.remove(temporary)
+            raise
 
     def flush(self) -> None:
         try:
-            for oid, (kind, data) in self._pending.items():
-                self._write_loose(oid, [compress(loose.header(kind, len(data)) + data)])
+            self._write_loose(
+                {
+                    oid: [loose.compress(loose.header(kind, len(data)) + data)]
+                    for oid, (kind, data) in self._pending.items()
+                }
+            )
             if self._writer is not None:
                 self._writer.finish(self.pack_folder)
                 self.refresh()

@@ -15,19 +15,12 @@ import zlib
 from statevcs import durable
 from statevcs.errors import DamagedError
 from statevcs.model import Oid
+from statevcs.store.loose import compress
 
 _CODES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
 _KINDS = {code: kind for kind, code in _CODES.items()}
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
 _BUFFER_SIZE = 1 << 20
-
-
-def compress(data: bytes) -> bytes:
-    if len(data) > 4096:
-        return zlib.compress(data, 1)
-    # zlib spends longer on clearing its default tables than on a small file.
-    packer = zlib.compressobj(1, zlib.DEFLATED, 12, 5)
-    return packer.compress(data) + packer.flush()
 
 
 class PackWriter:

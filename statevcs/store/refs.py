@@ -67,8 +67,11 @@ class Refs:
 
     def get(self, name: str) -> Oid | None:
         try:
-            with open(f"{self._store}/{name}", "rb", buffering=0) as file:
-                return _parse(name, file.read(128))
+            fd = os.open(f"{self._store}/{name}", os.O_RDONLY)  # a hot path, where `open` is too slow
+            try:
+                return _parse(name, os.read(fd, 128))
+            finally:
+                os.close(fd)
         except (FileNotFoundError, IsADirectoryError):
             return self._packed().get(name)
 

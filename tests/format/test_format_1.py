@@ -1,0 +1,41 @@
+"""Every release must open this store. Change the code to fit it, never the other way round."""
+
+import json
+import subprocess
+
+import pytest
+from make_format_1 import HERE, contents
+
+EXPECTED = json.loads((HERE / "format-1.json").read_text())
+
+
+@pytest.fixture
+def frozen(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("TZ", "UTC")
+    subprocess.run(["tar", "-xpzf", HERE / "format-1.tar.gz", "--no-same-owner", "-C", tmp_path], check=True)
+    return folder
+
+
+def test_a_store_of_format_1_opens_whole_and_goes_on_working(frozen, tmp_path):
+    assert frozen.json("check")["ok"]
+    assert contents(frozen, tmp_path) == EXPECTED
+    kinds = {step["kind"] for step in EXPECTED["steps"]}
+    assert kinds >= {"offline", "batch", "incomplete", "restore", "echo", "rescue"}
+    assert [note["path"] for note in frozen.status()["skipped"]] == ["huge"]
+    assert "has expired" in frozen.run("restore", "@1", status=1).stderr
+    assert "lost to damage" in frozen.run("restore", "@8", status=1).stderr
+    frozen.run("redo", status=3)
+    assert (frozen.read("f"), frozen.read("beat")) == ("undone", "as it was left")
+    frozen.run("undo", status=3)
+    assert frozen.read("beat") == "in disk alone"
+    batch = next(step for step in EXPECTED["steps"] if step["kind"] == "incomplete")
+    assert frozen.json("restore", "--at", batch["time"], "--dry-run")["id"] == batch["id"] - 1
+    assert frozen.step("f", "new") > max(step["id"] for step in EXPECTED["steps"])
+    frozen.run("gc")
+    frozen.assert_sound()
+
+
+def test_a_backup_of_format_1_clones_whole(frozen, make_folder, tmp_path):
+    clone = make_folder("clone")
+    frozen.run("clone", tmp_path / "backup.git", clone.path)
+    assert contents(clone, tmp_path) == EXPECTED
