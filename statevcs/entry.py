@@ -19,7 +19,7 @@ def _hand_over(arguments: list[str]) -> int | None:
     if not arguments or arguments[0] not in HANDED_OVER or {"-h", "--help"}.intersection(arguments):
         return None
     from statevcs import locate, wire
-    from statevcs.errors import StatevcsError
+    from statevcs.errors import LeftRunning, StatevcsError
     from statevcs.meter import Meter
 
     try:
@@ -41,6 +41,8 @@ def _hand_over(arguments: list[str]) -> int | None:
         from statevcs.cli.console import Console
 
         return Console(as_json="--json" in arguments).fail(error)
+    except KeyboardInterrupt:
+        raise LeftRunning from None
     finally:
         meter.wipe()
     if reply is None:
@@ -52,13 +54,22 @@ def _hand_over(arguments: list[str]) -> int | None:
     return int(reply["status"])
 
 
+def _mend_streams() -> None:
+    """A stream that the caller closed leads nowhere, or its number would go to the next file opened."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+
+
 def main() -> int:
     if os.name != "posix":
         print("error: statevcs doesn't support Windows yet; it runs on Linux and macOS", file=sys.stderr)
         return 1
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    _mend_streams()
+    status = None
     try:
         status = _hand_over(sys.argv[1:])
         if status is None:
@@ -71,10 +82,16 @@ def main() -> int:
             sys.stdout.flush()
         else:
             os._exit(status)  # all is flushed, and an orderly exit would add a tenth to the time
-    except KeyboardInterrupt:
-        print("\ninterrupted; statevcs status shows where things stand", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        from statevcs.errors import LeftRunning
+
+        but = ", but the daemon carries on with it" if isinstance(interrupt, LeftRunning) else ""
+        print(f"\ninterrupted{but}; statevcs status shows where things stand", file=sys.stderr)
         return 130
-    except BrokenPipeError:
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's own last flush fails too
-        return 141
+        if isinstance(error, BrokenPipeError):
+            return 141
+        print(f"error: cannot write the output: {error.strerror}", file=sys.stderr)
+        return status or 3  # 1 would promise that no data file has changed
     return status

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 
+class LeftRunning(KeyboardInterrupt):
+    """Ctrl-C ended the wait for the daemon, and not its work. Typing the command again would do it twice."""
+
+
 class StatevcsError(Exception):
     """An operation failed. `code` is the name that the socket protocol and `--json` give the class."""
 

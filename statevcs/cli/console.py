@@ -23,6 +23,8 @@ class Console:
     def __init__(self, *, as_json: bool = False, recording: bool = False) -> None:
         self.as_json = as_json
         self.recorded: list[tuple[bool, str]] | None = [] if recording else None
+        self.write_error: OSError | None = None
+        """Held back until the command ends, since what it did stands whether or not that can be told."""
         self._meter = Meter()
         self.progress: Progress = self._meter if not recording and sys.stderr.isatty() else no_progress
 
@@ -32,8 +34,13 @@ class Console:
             return
         self.wipe()
         stream = sys.stderr if is_error else sys.stdout
-        stream.write(text)
-        stream.flush()
+        try:
+            stream.write(text)
+            stream.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            self.write_error = error
 
     def wipe(self) -> None:
         self._meter.wipe()

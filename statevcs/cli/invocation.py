@@ -11,6 +11,7 @@ import click
 
 from statevcs import locate, wire
 from statevcs.cli.console import Console
+from statevcs.errors import LeftRunning, NotFoundError, UsageError
 from statevcs.locate import Place
 from statevcs.model import is_within, no_progress
 
@@ -54,8 +55,11 @@ class Invocation:
             return self._in_daemon(op, args)
         if connection := wire.connect(self.place.store):
             progress = None if self.console.progress is no_progress else self.console.progress
-            with connection:
-                return connection.call(op, args, progress, owner=self.owner, detach=True)
+            try:
+                with connection:
+                    return connection.call(op, args, progress, owner=self.owner, detach=True)
+            except KeyboardInterrupt:
+                raise LeftRunning from None
         from statevcs.engine import operations
 
         return operations.call(self.workspace, self.caller, op, args)
@@ -108,12 +112,31 @@ json_option = click.option(
 class PathsCommand(click.Command):
     """A command that takes paths after `--`, which click would mix up with its other arguments."""
 
+    allow_extra_args = True  # to be refused here, with a better hint
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args:
             args, paths = args[: args.index("--")], args[args.index("--") + 1 :]
             if invocation := ctx.find_object(Invocation):
                 invocation.words_after_dashes = paths
-        return super().parse_args(ctx, args)
+        extra = super().parse_args(ctx, args)
+        if extra and not ctx.resilient_parsing:
+            raise UsageError(f"unexpected argument '{extra[0]}'", self._hint(ctx))
+        return extra
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except NotFoundError as error:
+            for word in ctx.params.values():
+                is_missing = error.message == f"State '{word}' not found"
+                if is_missing and os.path.lexists(os.path.join(ctx.obj.directory or "", word)):
+                    raise NotFoundError(error.message, self._hint(ctx)) from None
+            raise
+
+    def _hint(self, ctx: click.Context) -> str:
+        usage = " ".join(self.collect_usage_pieces(ctx)[1:])
+        return f"paths go after --, and a name with spaces in quotes: {ctx.command_path} {usage}"
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- PATH...]"]

@@ -102,7 +102,10 @@ def _run(invocation: Invocation, arguments: list[str]) -> int:
 
         console.as_json = console.as_json or "--json" in arguments
         path = error.ctx.command_path if error.ctx else "statevcs"
-        return console.fail(UsageError(redact_url(error.format_message()), f"{path} --help"))
+        hint = f"{path} --help"
+        if isinstance(error, click.NoSuchOption) and error.option_name == "-C":
+            hint = f"-C goes before the command: statevcs -C DIR {path.partition(' ')[2]}"
+        return console.fail(UsageError(redact_url(error.format_message()), hint))
     except click.Abort:
         raise KeyboardInterrupt from None
     except BrokenPipeError:
@@ -118,14 +121,21 @@ def _run(invocation: Invocation, arguments: list[str]) -> int:
 def run_here(arguments: list[str]) -> int:
     if os.environ.get(completion.VARIABLE):
         return completion.complete(statevcs)
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
     invocation = Invocation(Console())
     invocation.run_for_entry = run_for_entry
-    return _run(invocation, arguments)
+    status = _run(invocation, arguments)
+    if invocation.console.write_error and not status:
+        raise invocation.console.write_error
+    return status
 
 
 def run_for_entry(call: Call, arguments: list[str], surroundings: str) -> dict[str, Any] | None:
     """Runs a command inside the daemon. None tells the entry point to run it itself."""
     if surroundings != launch.surroundings() or not arguments or arguments[0] not in launch.HANDED_OVER:
         return None
+    if arguments[0] == "status" and set(arguments[1:]) - {"--json"}:
+        return None  # it may name another folder
     console = Console(recording=True)
     return {"status": _run(Invocation(console, call), arguments), "output": console.recorded}

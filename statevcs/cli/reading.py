@@ -177,7 +177,7 @@ def git(run: Invocation, arguments: tuple[str, ...]) -> None:
 @json_option
 @pass_invocation
 def events(run: Invocation, since: float | None) -> None:
-    """Follow the daemon's events, one JSON object a line, until it stops."""
+    """Follow the daemon's events, one JSON object a line. Ends when it stops."""
     if (connection := wire.connect(run.place.store)) is None:
         raise DisconnectedError(f"nothing is watching {run.place.folder}", "statevcs start")
     run.console.as_json = True

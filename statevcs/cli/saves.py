@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import unicodedata
+
 import click
 
 from statevcs.cli import completion, outcomes
@@ -9,7 +11,7 @@ from statevcs.cli.console import Line
 from statevcs.cli.invocation import Invocation, json_option, pass_invocation
 from statevcs.errors import UsageError
 from statevcs.replies import Captured, Saved, SaveInfo, Saves
-from statevcs.text import local_time
+from statevcs.text import local_time, printable
 
 
 @click.command()
@@ -23,6 +25,8 @@ def snapshot(run: Invocation, message: str | None) -> None:
     verb = "Captured" if reply["created"] else "No changes since"
     run.console.say(f"{verb} @{reply['id']}: {reply['description']}")
     run.console.warn(*reply["warnings"], *outcomes.skipped(reply["skipped"]))
+    if message and not reply["created"]:
+        run.console.warn("-m was not used, as no step was made; statevcs tag NAME names the current state")
 
 
 @click.command()
@@ -51,10 +55,18 @@ def tag(run: Invocation, name: str | None, message: str, force: bool, delete: bo
     run.console.warn(*warnings)
 
 
+def _columns(name: str) -> int:
+    """How wide a terminal shows it."""
+    return sum(
+        0 if unicodedata.combining(char) else 2 if unicodedata.east_asian_width(char) in "WF" else 1
+        for char in printable(name)
+    )
+
+
 def _line(save: SaveInfo, width: int) -> Line:
     return [
         (f"{save['position']:>3}  ", None),
-        (save["name"].ljust(width), "green"),
+        (save["name"] + " " * (width - _columns(save["name"])), "green"),
         (f"  {local_time(save['time'])}  ", None),
         (f"@{save['id']}", "yellow"),
         (f"  {save['message']}".rstrip(), None),
@@ -64,7 +76,7 @@ def _line(save: SaveInfo, width: int) -> Line:
 def list_saves(run: Invocation) -> None:
     reply: Saves = run.call("tags")
     run.console.result(reply)
-    width = min(40, max((len(save["name"]) for save in reply["saves"]), default=0))
+    width = min(40, max((_columns(save["name"]) for save in reply["saves"]), default=0))
     if reply["saves"]:
         run.console.page(_line(save, width) for save in reply["saves"])
     else:

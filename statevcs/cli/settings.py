@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shlex
+import textwrap
 
 import click
 
@@ -77,8 +79,13 @@ def set_(run: Invocation, key: str, words: tuple[str, ...]) -> None:
     """Change one setting. A list takes several values, and is replaced."""
     from statevcs import config as settings
 
+    before = None
+    with contextlib.suppress(SettingsError):  # this must be able to mend a bad file
+        before = settings.get(_path(run), key)
     settings.set_value(_path(run), key, words)
     _changed(run, key)
+    if isinstance(before, list) and (dropped := [item for item in before if item not in words]):
+        run.console.note(f"note: the list was replaced, and no longer has {shlex.join(dropped)}")
 
 
 @config.command("unset")
@@ -161,7 +168,7 @@ def add(run: Invocation, name: str, words: tuple[str, ...]) -> None:
     _put_in_force(run, list(written))
     run.console.result({"name": name, "settings": written})
     _show(run, written)
-    for line in (
-        next(recipe.notes for recipe in recipes.recipes() if recipe.name == name).strip().splitlines()
-    ):
-        run.console.note(line)
+    notes = next(recipe.notes for recipe in recipes.recipes() if recipe.name == name)
+    for paragraph in notes.strip().splitlines():
+        for line in textwrap.wrap(paragraph, 79, break_long_words=False, break_on_hyphens=False):
+            run.console.note(line)

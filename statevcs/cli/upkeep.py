@@ -105,6 +105,7 @@ def forget(run: Invocation, path: str, yes: bool, ignore: bool | None) -> None:
             if not click.confirm(question, err=True):
                 raise RefusedError("nothing was forgotten")
         except click.Abort:
+            run.console.note("")  # ends the question's line
             raise RefusedError("nothing was forgotten", "--yes does it without asking") from None
         if ignore is None and sys.stdin.isatty():
             ignore = click.confirm(

@@ -24,6 +24,7 @@ _FLAGS = {
     "reload": "reload.after",
     "settle": "settle_ms",
 }
+_folder_argument = click.argument("folder", metavar="[DIR]", required=False, type=click.Path(readable=False))
 
 
 def _founding_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,7 +36,7 @@ def _founding_options(command: Callable[..., Any]) -> Callable[..., Any]:
             type=click.Path(readable=False),
             help="Keep the store here, and not in DIR/.statevcs.",
         ),
-        click.argument("folder", metavar="[DIR]", required=False, type=click.Path(readable=False)),
+        _folder_argument,
     ):
         command = option(command)
     return command
@@ -59,7 +60,10 @@ def _found(run: Invocation, folder: str | None, store: str | None, force: bool) 
     if folder is None and run.directory is None and store is None:
         with contextlib.suppress(NotFoundError):
             directory = locate.find().folder
+    was_there = os.path.isdir(directory)
     run.place, is_new = founding.found(directory, store, force=force)
+    if is_new and not was_there:
+        run.console.note(f"note: there was no folder {run.place.folder}, so it has been created")
     return is_new
 
 
@@ -164,10 +168,12 @@ def stop_daemon(run: Invocation) -> int | None:
 
 
 @click.command()
+@_folder_argument
 @json_option
 @pass_invocation
-def stop(run: Invocation) -> None:
+def stop(run: Invocation, folder: str | None) -> None:
     """Capture what is pending, and stop watching."""
+    run.directory = run.named_folder(folder)
     pid = stop_daemon(run)
     run.console.result({"watching": False, "stopped": pid})
     run.console.say(
@@ -182,10 +188,12 @@ def _backup_line(backup: dict[str, Any]) -> str:
 
 
 @click.command()
+@_folder_argument
 @json_option
 @pass_invocation
-def status(run: Invocation) -> int:
+def status(run: Invocation, folder: str | None) -> int:
     """Show where the history stands, and whether capture works."""
+    run.directory = run.named_folder(folder)
     reply: Status = run.call("status")
     say = run.console.say
     run.console.result(reply)
@@ -193,7 +201,7 @@ def status(run: Invocation) -> int:
         how = ", polling" * (reply["mode"] == "polling") + ", first scan under way" * (not reply["ready"])
         say(f"Watching {reply['folder']} (process {reply['pid']}{how})")
     else:
-        say(f"Not watching {reply['folder']} (statevcs start begins)")
+        say(f"Not watching {reply['folder']} (to begin: statevcs start)")
     if reply["time"]:
         say(f"Current: @{reply['current']} {reply['description']} ({text.local_time(reply['time'])})")
         say(f"Undo:    {text.count(reply['undo'], 'step')}")

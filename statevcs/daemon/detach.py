@@ -11,7 +11,7 @@ import subprocess
 import time
 
 from statevcs import locate, wire
-from statevcs.errors import StatevcsError, from_code
+from statevcs.errors import LeftRunning, StatevcsError, from_code
 from statevcs.launch import command_for
 from statevcs.locate import Place
 from statevcs.model import Progress
@@ -35,14 +35,17 @@ def start(place: Place, options: list[str], progress: Progress) -> int:
             )
         finally:
             os.close(theirs)
-        for message in map(json.loads, messages):
-            if "progress" in message:
-                progress(*message["progress"])
-            elif "error" in message:
-                process.wait()
-                raise from_code(*message["error"])
-            else:
-                return process.pid
+        try:
+            for message in map(json.loads, messages):
+                if "progress" in message:
+                    progress(*message["progress"])
+                elif "error" in message:
+                    process.wait()
+                    raise from_code(*message["error"])
+                else:
+                    return process.pid
+        except KeyboardInterrupt:
+            raise LeftRunning from None
     raise StatevcsError(f"the daemon ended with status {process.wait()}", "statevcs watch shows why")
 
 

@@ -35,6 +35,11 @@ def _check_store(place: Place) -> None:
             f"the store {place.store} and the data folder overlap",
             "leave --store out, or name a folder elsewhere",
         )
+    if place.is_inside and os.path.isdir(place.folder) and not os.access(place.folder, os.W_OK):
+        raise RefusedError(
+            f"you may not write to {place.folder}, so it can't hold a store or be restored",
+            "run statevcs as its owner; or, only to record it, add --store PATH",
+        )
     if os.path.lexists(place.store) and not os.path.isdir(place.store):
         raise RefusedError(
             f"{place.store} is in the way, and is not a folder", "move it, or use --store PATH"

@@ -48,7 +48,8 @@ def _line(changes: Sequence[_AnyChange]) -> str:
         rest = _outermost(changes)
     if len(parts) + len(rest) > _MOST_FILES_NAMED:
         paths = [change.path for change in rest] + [new for _, new in renames]
-        return _fit([_crowd(paths, "file" if files else "folder")], WIDTH)
+        verb = "" if renames or any(change.new for change in rest) else "removed "
+        return _fit([verb + _crowd(paths, "file" if files else "folder")], WIDTH)
     allowance = _MOST_BYTES
     details: list[list[str]] = []
     for change in rest:

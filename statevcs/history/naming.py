@@ -19,7 +19,7 @@ def check_name(name: str) -> None:
         raise UsageError("a save's name can't be empty", "leave the name out to use the time")
     if re.fullmatch(r"@?[0-9]+", name):
         kind = "a state's id" if name.startswith("@") else "a position in statevcs tags"
-        raise UsageError(f"the name '{name}' would read as {kind}", f"try 'save {name}'")
+        raise UsageError(f"the name '{name}' would read as {kind}", f"add a letter: v{name.lstrip('@')}")
     try:
         length = len(escape_save(name).encode(errors="surrogateescape"))
     except UnicodeEncodeError:

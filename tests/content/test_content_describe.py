@@ -46,6 +46,7 @@ INSERT INTO notes SELECT i, 'note ' || i FROM n;"""
         ("s.jsonc", '{"model": "small", // c\n}', '{/* , */"model": "large",}', 'model "small" → "large"'),
         ("s.jsonc", '{"u": "a//b"} // one', '{"u": "a//b"} // two', "comments changed"),
         ("Preferences", {"zoom": 1}, {"zoom": 2}, "zoom 1 → 2"),
+        ("l.jsonl", '{"uuid":"u"}\n', '{"uuid":"u"}\n{"uuid":"u","title":"Tea"}\n', 'updated "Tea"'),
         ("l.jsonl", json.dumps(MILK), f"{json.dumps(MILK)}\n{json.dumps(FOOD)}\n", 'added "Buy groceries"'),
         (
             "c.toml",
@@ -188,6 +189,8 @@ def test_many_files_are_counted_without_being_read():
     saves = [FileChange(f"saves/{n}", unread(1, b"a"), unread(1, b"b")) for n in range(12)]
     assert describe.describe([change("saves", None, FOLDER), *saves]) == "12 files in saves/"
     assert describe.describe([*saves, change("a", None, "")]) == "13 files: 12 in saves/, a"
+    gone = [change(f"saves/{number}", "x", None) for number in range(12)]
+    assert describe.describe(gone) == "removed 12 files in saves/"
 
 
 def test_huge_deep_and_unreadable_files_get_plain_words():

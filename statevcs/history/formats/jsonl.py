@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from statevcs.history.formats import line_merge
@@ -28,7 +29,19 @@ def _summarize(old: bytes, new: bytes, secret: bool) -> list[str]:
     was, now = ([parse(line) for line in part if line.strip()] for part in (before[a:a_end], after[b:b_end]))
     # Stand-ins for the common start keep the positions true.
     start = [None] * sum(map(bool, before[:a]))
-    return phrases(start + was, start + now, secret) or ["reformatted"]
+    said = phrases(start + was, start + now, secret) or ["reformatted"]
+    if not was and len(now) == 1 and _is_new_version(now[0], before[:a]):
+        return [re.sub("^added ", "updated ", phrase) for phrase in said]
+    return said
+
+
+def _is_new_version(record: Tree, earlier: list[str]) -> bool:
+    """A journal, such as Taskwarrior's, appends a record again when it changes. Lesser ids often repeat."""
+    uuid = record.get("uuid") if isinstance(record, dict) else None
+    if not isinstance(uuid, str) or not uuid:
+        return False
+    pattern = re.compile(rf'"uuid":\s*"{re.escape(uuid)}"')
+    return any(map(pattern.search, earlier))
 
 
 def _parse(text: str) -> list[Tree]:
