@@ -40,7 +40,7 @@ def _hand_over(arguments: list[str]) -> int | None:
     except StatevcsError as error:  # a request that was sent is never run again
         from statevcs.cli.console import Console
 
-        return Console(as_json="--json" in arguments).fail(error)
+        return Console(as_json="--json" in arguments).fail(error, arguments[0])
     except KeyboardInterrupt:
         raise LeftRunning from None
     finally:

@@ -7,12 +7,13 @@ import os
 import sys
 from collections.abc import Iterable
 
-from statevcs.errors import PartlyDoneError, StatevcsError, UsageError
+from statevcs.errors import DisconnectedError, PartlyDoneError, StatevcsError, UsageError
 from statevcs.meter import Meter
 from statevcs.model import Progress, no_progress
 from statevcs.text import printable
 
 PARTLY_DONE = 3
+_RESTORING = ("undo", "redo", "restore", "revert", "recover")
 Line = list[tuple[str, str | None]]
 """Pieces of text, each with its colour or `bold`."""
 
@@ -61,15 +62,16 @@ class Console:
         for line in lines:
             self.note(f"warning: {line}")
 
-    def fail(self, error: StatevcsError) -> int:
-        """Reports an error, and gives the exit status for it."""
+    def fail(self, error: StatevcsError, command: str | None = None) -> int:
+        """Reports an error of that command, and gives the exit status for it."""
         self.result({"error": error.message, "code": error.code, "hint": error.hint})
         self.note(f"error: {error.message}")
         if error.hint:
             self.note(f"hint: {error.hint}")
-        return (
-            2 if isinstance(error, UsageError) else PARTLY_DONE if isinstance(error, PartlyDoneError) else 1
-        )
+        unanswered = isinstance(error, DisconnectedError) and command in _RESTORING
+        if unanswered or isinstance(error, PartlyDoneError):  # 1 would promise that no data file has changed
+            return PARTLY_DONE
+        return 2 if isinstance(error, UsageError) else 1
 
     def page(self, lines: Iterable[Line]) -> None:
         """A long result: in colour and through the pager on a terminal, plain anywhere else."""
@@ -89,7 +91,8 @@ class Console:
 
         texts = ("".join(paint(*piece) for piece in line) + "\n" for line in lines)
         if is_terminal:
-            os.environ.setdefault("LESS", "FRX")  # no pager for what fits the screen
+            # F and X: no pager for what fits the screen. Without R, less spells the colour codes out.
+            os.environ["LESS"] = f"-R {os.environ.get('LESS', '-FX')}"
             click.echo_via_pager(texts, color=in_colour)
         else:
             sys.stdout.writelines(texts)

@@ -28,6 +28,7 @@ class Invocation:
     def __init__(self, console: Console, in_daemon: Call | None = None) -> None:
         self.console = console
         self.directory: str | None = None
+        self.command: str | None = None
         self.words_after_dashes: list[str] = []
         self.owner = os.environ.get("STATEVCS_BATCH") or os.urandom(8).hex()
         self._in_daemon = in_daemon

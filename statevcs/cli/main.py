@@ -80,7 +80,7 @@ def statevcs(context: click.Context, directory: str | None) -> None:
 
     Without -C, the data folder is $STATEVCS_DIR, else the nearest one at or above the working folder.
     """
-    context.obj.directory = directory
+    context.obj.directory, context.obj.command = directory, context.invoked_subcommand
 
 
 def _run(invocation: Invocation, arguments: list[str]) -> int:
@@ -115,7 +115,7 @@ def _run(invocation: Invocation, arguments: list[str]) -> int:
             import traceback
 
             traceback.print_exc()
-        return console.fail(explain(error))
+        return console.fail(explain(error), invocation.command)
 
 
 def run_here(arguments: list[str]) -> int:

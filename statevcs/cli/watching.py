@@ -117,7 +117,7 @@ def watch(
     try:
         overrides = {_FLAGS[flag]: value for flag, value in _overrides(flags).items()}
         _found(run, folder, store, force)
-        detach.set_up_log(run.place, detached=report is not None)
+        detach.set_up_log(run.place, run.console.wipe, detached=report is not None)
         daemon = Daemon(run.place, overrides, run.run_for_entry)
         if report:
             daemon.run(report.progress, report.ready)

@@ -9,6 +9,7 @@ import logging.handlers
 import os
 import subprocess
 import time
+from collections.abc import Callable
 
 from statevcs import locate, wire
 from statevcs.errors import LeftRunning, StatevcsError, from_code
@@ -82,7 +83,7 @@ class _Printable(logging.Formatter):
         return printable(super().formatMessage(record))
 
 
-def set_up_log(place: Place, *, detached: bool) -> None:
+def set_up_log(place: Place, wipe_progress: Callable[[], None], *, detached: bool) -> None:
     """To stderr, which under systemd is the journal; or, detached, to a file that is rotated."""
     handler: logging.Handler = logging.StreamHandler()
     if detached:
@@ -93,6 +94,12 @@ def set_up_log(place: Place, *, detached: bool) -> None:
             )
     stamp = "" if "JOURNAL_STREAM" in os.environ and not detached else "%(asctime)s "
     handler.setFormatter(_Printable(stamp + "%(message)s", "%Y-%m-%d %H:%M:%S"))
+
+    def make_room(_record: logging.LogRecord) -> bool:
+        wipe_progress()
+        return True
+
+    handler.addFilter(make_room)
     logging.raiseExceptions = False  # a full disk must not turn each line into a traceback
     logging.getLogger().addHandler(handler)
     logging.getLogger("statevcs").setLevel(logging.INFO)

@@ -49,7 +49,12 @@ def by_id(store: Store, state_id: int) -> State:
 def find_save(saves: list[Save], text: str) -> Save | None:
     if re.fullmatch(r"[0-9]{1,18}", text) and 0 < int(text) <= len(saves):
         return saves[int(text) - 1]
-    return next((save for save in saves if save.name == text), None)
+    with contextlib.suppress(UnicodeEncodeError):
+        name = text.encode(errors="surrogateescape")  # as bytes, it is the same in any locale
+        for save in saves:
+            if save.name.encode(errors="surrogateescape") == name:
+                return save
+    return None
 
 
 def not_found(text: str, saves: list[Save]) -> NotFoundError:

@@ -24,11 +24,13 @@ def test_what_was_typed_is_never_dropped_in_silence(folder):
     assert "-m was not used" in folder.run("snapshot", "-m", "label").stderr
 
 
-def test_saves_line_up_in_any_script(watched):
+def test_saves_line_up_in_any_script_and_are_found_in_any_locale(watched):
     for name in ("保存", "save"):
         watched.run("tag", name)
     lines = watched.run("tags").stdout.splitlines()
     assert lines[0].startswith("  1  save  2") and lines[1].startswith("  2  保存  2")
+    ascii_only = {**os.environ, "LC_ALL": "POSIX", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    watched.run("diff", "保存", env=ascii_only)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
@@ -58,3 +60,11 @@ def test_ctrl_c_says_that_the_daemon_carries_on(watched, spawn, tmp_path):
     assert "the daemon carries on" in undo.stderr.read() and undo.wait() == 130
     begun.unlink()
     wait_for(lambda: not (watched / "f").exists())
+
+
+@pytest.mark.parametrize("arguments", [["undo"], ["restore", "@1"]])
+def test_a_restore_that_loses_its_daemon_does_not_promise_that_nothing_changed(folder, arguments):
+    folder.set("reload.after", f"kill -9 {folder.start()}")
+    folder.write("f", "one")
+    assert "went away" in folder.run(*arguments, status=3).stderr
+    assert not (folder / "f").exists()

@@ -118,7 +118,7 @@ def test_a_terminal_gets_colour_and_a_pager_but_no_control_character_from_the_da
     ):
         output = on_terminal(watched, *arguments, NO_COLOR="1")
         assert b"owned" in output and not any(bad in output for bad in (b"\x1b", b"\x07", b"\xc2\x9b"))
-    assert b"\x1b[32m" in on_terminal(watched, "diff", PAGER="less", LESS="FRX")
+    assert b"\x1b[32m" in on_terminal(watched, "diff", PAGER="less", LESS="FX")  # the user's, with no R
     assert b"DIFF" not in on_terminal(watched, "diff") and b"CONTENT" in on_terminal(
         watched, "diff", PAGER="tr a-z A-Z"
     )
