@@ -11,6 +11,7 @@ from statevcs.folder import sqlite
 from statevcs.folder.rules import Rules
 
 _MOST_PATHS = 20_000  # past this, a scan of everything is the cheaper way
+_DELETION_SETTLE = 0.25
 
 
 class Inbox:
@@ -20,10 +21,10 @@ class Inbox:
         self._mutex = threading.Lock()
         self._paths: set[str] | None = set()
         self._first: float | None = None
-        self._is_pressing = False
+        self._is_pressing = self._has_deletions = self._has_writes = False
         self.last_write = time.monotonic()
 
-    def note(self, path: str, is_folder: bool = False) -> None:
+    def note(self, path: str, is_folder: bool = False, *, is_deletion: bool = False) -> None:
         """Called for each event, so it does no more than take a note."""
         rules = self.rules()
         main = sqlite.main_file(path)
@@ -32,12 +33,12 @@ class Inbox:
                 return
             path = main
         is_passive = rules.passive.cover(path, is_folder) or bool(main and rules.passive.cover(main, False))
-        self._add(path, is_pressing=not is_passive)
+        self._add(path, is_pressing=not is_passive, is_deletion=is_deletion)
 
     def note_everything(self, *, is_pressing: bool = True) -> None:
         self._add(None, is_pressing=is_pressing)
 
-    def _add(self, path: str | None, *, is_pressing: bool) -> None:
+    def _add(self, path: str | None, *, is_pressing: bool, is_deletion: bool = False) -> None:
         now = time.monotonic()
         with self._mutex:
             if path is None or self._paths is None or len(self._paths) > _MOST_PATHS:
@@ -49,13 +50,16 @@ class Inbox:
                 self._first = now
             if is_pressing:
                 self._is_pressing, self.last_write = True, now
+                self._has_deletions |= is_deletion
+                self._has_writes |= path is not None and not is_deletion
         if is_news:
             self._wake()
 
     def take(self) -> set[str] | None:
         with self._mutex:
             paths, self._paths = self._paths, set()
-            self._first, self._is_pressing = None, False
+            self._first = None
+            self._is_pressing = self._has_deletions = self._has_writes = False
         return paths
 
     def due(self, settings: Settings) -> float | None:
@@ -63,5 +67,9 @@ class Inbox:
         with self._mutex:
             if self._first is None:
                 return None
+            if self._has_deletions and not self._has_writes:
+                # Waiting loses no bytes, and keeps the first part of a slow `rm -rf DATA` from being a step.
+                quiet = min(settings.settle_ms, settings.max_wait_ms) / 1000
+                return self.last_write + max(quiet, _DELETION_SETTLE)
             latest = self._first + settings.max_wait_ms / 1000
             return min(latest, self.last_write + settings.settle_ms / 1000) if self._is_pressing else latest

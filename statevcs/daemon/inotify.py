@@ -119,7 +119,7 @@ class InotifyWatch:
                 self._cover(path)
         except OSError as error:
             self._fail(str(error.strerror))
-        self._inbox.note(path, is_folder)
+        self._inbox.note(path, is_folder, is_deletion=event.is_delete)
 
     def _fail(self, problem: str) -> None:
         self._problem = problem

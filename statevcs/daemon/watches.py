@@ -51,9 +51,10 @@ class ObserverWatch(events.FileSystemEventHandler):
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         if isinstance(event, events.EventsLostEvent):
             self._inbox.note_everything()
+        is_deletion = isinstance(event, events.FileDeletedEvent | events.DirDeletedEvent)
         for path in map(os.fsdecode, (event.src_path, event.dest_path)):
             if path.startswith(self._root + "/"):
-                self._inbox.note(path[len(self._root) + 1 :], event.is_directory)
+                self._inbox.note(path[len(self._root) + 1 :], event.is_directory, is_deletion=is_deletion)
 
     def close(self) -> None:
         self._observer.stop()

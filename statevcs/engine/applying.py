@@ -14,7 +14,7 @@ from statevcs.folder import apply, sweeping
 from statevcs.folder.journal import Intent
 from statevcs.history import timeline
 from statevcs.host.app import Notice
-from statevcs.model import Change, Entry, Meta, lineage, parent_of
+from statevcs.model import Change, Entry, Meta, Progress, lineage, parent_of
 from statevcs.replies import Rescued
 from statevcs.store.trees import Tree
 
@@ -39,8 +39,10 @@ class Rescuer:
         self.rescued.append({"path": path, "id": state.id})
 
 
-def applier(ws: Workspace, rescuer: Rescuer) -> apply.Applier:
-    return apply.Applier(ws.root, ws.reader(), ws.journal, rescuer)
+def applier(ws: Workspace, rescuer: Rescuer, progress: Progress | None = None) -> apply.Applier:
+    reader = ws.reader()
+    reader.progress = progress or ws.progress
+    return apply.Applier(ws.root, reader, ws.journal, rescuer)
 
 
 def sweep(ws: Workspace, rescuer: Rescuer) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from statevcs import locks
 from statevcs.engine import notices, repairing
-from statevcs.engine.session import locked
+from statevcs.engine.session import locked, refuse_hooks
 from statevcs.engine.workspace import Caller, Workspace
 from statevcs.store import layout, mending
 from statevcs.store.names import unescape_save
@@ -47,6 +47,7 @@ def _findings(ws: Workspace, survey: Survey) -> dict[str, Any]:
 
 
 def check(ws: Workspace, caller: Caller, *, repair: bool) -> dict[str, Any]:
+    refuse_hooks(ws, caller)  # packing may hold its lock while it waits for the one that the hook runs under
     done = repairing.Repair()
     with locks.pack_lock(ws.place.store).held():
         if repair:

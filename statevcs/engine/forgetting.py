@@ -39,7 +39,8 @@ def holding(ws: Workspace, caller: Caller, path: str) -> int:
 
 
 def _pattern(path: str) -> str:
-    return "/" + re.sub(r"[\\*?\[\] ]", r"\\\g<0>", path).replace("\n", "?")
+    """`?` stands for what the settings file can't hold: a line end, or a byte that isn't UTF-8."""
+    return "/" + re.sub(r"[\n\r\udc80-\udcff]", "?", re.sub(r"[\\*?\[\] ]", r"\\\g<0>", path))
 
 
 def forget(ws: Workspace, caller: Caller, path: str, *, ignore: bool) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from statevcs.engine import applying, capturing, open_batches, recovering, targets
+from statevcs.engine import applying, capturing, interruptions, open_batches, recovering, targets
 from statevcs.engine.session import session
 from statevcs.engine.targets import Target
 from statevcs.engine.workspace import Caller, Workspace
@@ -34,7 +34,7 @@ def undo(ws: Workspace, caller: Caller, steps: int = 1) -> Restored:
 
 def go_back(ws: Workspace, caller: Caller, steps: int, *, flush: bool = True) -> Restored:
     if not os.path.isdir(ws.root):
-        return _restore(ws, caller, targets.missing_folder)
+        return _restore(ws, caller, lambda head: targets.missing_folder(ws, head))
     return _restore(ws, caller, lambda head: targets.undo(ws, head, steps), flush=flush)
 
 
@@ -117,55 +117,62 @@ def _restore(ws: Workspace, caller: Caller, choose: Choose, *, flush: bool = Tru
         target.action, target.shown.id, target.description, tuple(c.path for c in planned.changes)
     )
     rescuer = applying.Rescuer(ws, as_left=not rebuild)
-    applier = applying.applier(ws, rescuer)
-    ws.journal.begin(intent)
-    ws.restoring_for = caller.owner
-    try:
-        # 2. Tell the app to get ready. What it writes on the way out is an echo.
-        problems = applying.warn_app(ws, notice)
-        if (ws.settings.reload_before or ws.audience.takes_part()) and not rebuild:
-            capturing.capture_echo(ws)
-            # 3. Plan again, from what the app left.
-            planned, is_exact = _plan(ws, on_disk(), target)
-        if planned.changes or target.main:
-            capturing.leave(ws)
-        if rebuild:
-            applying.make_root(ws, store.tree(target.state).meta.root_mode)
-        # 4 and 5. Stage, journal, apply.
-        applier.apply(planned.changes, find_holders=not is_told)
-        # 6. Move the refs.
-        is_exact &= applier.changes == planned.changes
-        applying.conclude(ws, intent, applier.changes, is_exact=is_exact)
-    except BaseException as error:
-        ws.restoring_for = None
-        _abort(ws, intent, list(applier.done.values()), error)
-        raise
-    try:
-        # 7. Tell the app to reload. Until that is done, the journal says that it is owed.
-        if is_told:
-            with contextlib.suppress(OSError):
-                ws.journal.settled()
-        problems += applying.tell(ws, replace(notice, changed=tuple(c.path for c in applier.changes)))
+    with interruptions.deferred(ws.progress) as progress:
+        applier = applying.applier(ws, rescuer, progress)
+        ws.journal.begin(intent)
+        ws.restoring_for = caller.owner
         try:
-            ws.journal.clear()
-        except OSError as error:  # the files are restored all the same, and the reply must say so
-            ws.warn(f"the journal is still open, so the next command closes it: {explain(error).message}")
-        reply = _reply(ws, target, Plan(applier.changes, {**planned.left, **applier.left}))
-        # 8. Wait for its echo.
-        if is_told:
-            try:
-                reply["echoes"], reply["overwritten"] = applying.await_echo(ws, applier.changes)
-            except (OSError, StatevcsError) as error:
-                problems.append(
-                    f"what the app wrote on reloading is not stored yet: {explain(error).message}"
-                )
-    finally:
-        ws.restoring_for = None
+            # 2. Tell the app to get ready. What it writes on the way out is an echo.
+            problems = applying.warn_app(ws, notice)
+            if (ws.settings.reload_before or ws.audience.takes_part()) and not rebuild:
+                capturing.capture_echo(ws)
+                # 3. Plan again, from what the app left.
+                planned, is_exact = _plan(ws, on_disk(), target)
+            if planned.changes or target.main:
+                capturing.leave(ws)
+            if rebuild:
+                applying.make_root(ws, store.tree(target.state).meta.root_mode)
+            # 4 and 5. Stage, journal, apply.
+            applier.apply(planned.changes, find_holders=not is_told)
+            # 6. Move the refs.
+            is_exact &= applier.changes == planned.changes
+            applying.conclude(ws, intent, applier.changes, is_exact=is_exact)
+        except BaseException as error:
+            ws.restoring_for = None
+            _abort(ws, intent, list(applier.done.values()), error)
+            raise
+        try:
+            # 7. Tell the app to reload. Until that is done, the journal says that it is owed.
+            changed = tuple(change.path for change in applier.changes)
+            problems += _reload(ws, replace(notice, changed=changed), is_owed=is_told)
+            reply = _reply(ws, target, Plan(applier.changes, {**planned.left, **applier.left}))
+            # 8. Wait for its echo.
+            if is_told:
+                try:
+                    reply["echoes"], reply["overwritten"] = applying.await_echo(ws, applier.changes)
+                except (OSError, StatevcsError) as error:
+                    problems.append(
+                        f"what the app wrote on reloading is not stored yet: {explain(error).message}"
+                    )
+        finally:
+            ws.restoring_for = None
     problems += [_still_held(path, pid) for path, pid in applier.held.items()]
     problems += [f"{path} now belongs to you: only root could keep its owner" for path in applier.reowned]
     reply["problems"], reply["rescued"] = problems, rescuer.rescued
     reply["complete"] = not (reply["left"] or reply["overwritten"] or reply["rescued"] or problems)
     return reply
+
+
+def _reload(ws: Workspace, notice: Notice, *, is_owed: bool) -> list[str]:
+    if is_owed:
+        with contextlib.suppress(OSError):
+            ws.journal.settled()
+    problems = applying.tell(ws, notice)
+    try:
+        ws.journal.clear()
+    except OSError as error:  # the files are restored all the same, and the reply must say so
+        ws.warn(f"the journal is still open, so the next command closes it: {explain(error).message}")
+    return problems
 
 
 def _check_objects(ws: Workspace, changes: Sequence[Change]) -> None:

@@ -65,8 +65,15 @@ def redo(ws: Workspace, head: Head, wanted: int) -> Target:
     )
 
 
-def missing_folder(head: Head) -> Target:
-    return Target("undo", head.disk, head.main, "the loss of the data folder", head.main, steps=1)
+def missing_folder(ws: Workspace, head: Head) -> Target:
+    store, step, warnings = ws.store, head.main, []
+    if step.kind == "write" and (parent := store.parent(step)):
+        changes = store.tree(parent).changes_to(store.tree(step))
+        if any(change.new is None for change in changes) and all(change.old for change in changes):
+            warnings.append(
+                f"@{step.id} deleted files, perhaps as part of this loss; statevcs undo takes it back too"
+            )
+    return Target("undo", head.disk, step, "the loss of the data folder", step, steps=1, warnings=warnings)
 
 
 def named(ws: Workspace, head: Head, text: str | None, at: str | None, paths: Sequence[str]) -> Target:

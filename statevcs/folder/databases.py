@@ -31,7 +31,9 @@ class Databases:
         try:
             # Found out now, a lock refuses the restore before anything has changed.
             sqlite_restore.wait_until_writable(full, self._reader.lock_timeout)
-            if new and new.kind == "file":
+            if not sqlite.has_room_for_sidecars(full):
+                obstacle = "its name is too long for SQLite to keep a journal beside it"
+            elif new and new.kind == "file":
                 source = self._sources[path] = self._reader.objects.temporary()
                 durable.create(source, self._reader.objects.stream(new.oid), synced=False)
                 if (misfit := sqlite_restore.fit(source, full)) is None:
@@ -86,13 +88,13 @@ class Databases:
     ) -> None:
         """Before a database's file goes or comes: beside another's WAL or journal, it would be corrupted."""
         full = os.path.join(self._root, path)
-        if not any(os.path.lexists(full + suffix) for suffix in sqlite.SIDECARS):
+        if not sqlite.sidecars(full):
             return
         if sqlite.is_database(full):
             sqlite_restore.fold_sidecars_in(full)
         elif replacement is None or not sqlite.is_database(replacement):
             return
-        for suffix in sqlite.SIDECARS:
+        for suffix in sqlite.sidecars(full):
             holds_data = suffix != "-shm" and any(sqlite.peek(full + suffix, 8) or b"")
             if holds_data and (found := self._reader.read(full + suffix)):
                 rescue(path + suffix, found.entry)

@@ -164,5 +164,5 @@ def _with_relatives(paths: Collection[str]) -> Iterator[str]:
         yield path
         if (main := sqlite.main_file(path)) and not main.endswith("/"):
             yield main
-        elif len(os.fsencode(path.rpartition("/")[2])) < 247:
+        if sqlite.has_room_for_sidecars(path):
             yield from (path + suffix for suffix in sqlite.SIDECARS)

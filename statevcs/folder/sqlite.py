@@ -12,6 +12,7 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import stat
 import threading
 import time
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from statevcs.model import SQLITE_MAGIC
 
 SIDECARS = ("-wal", "-shm", "-journal")
 _JOURNAL_STARTS = (b"", bytes(8), bytes.fromhex("d9d505f920a163d7"))
+_LONGEST_NAME = 255
 _PATIENCE = 0.25  # seconds to wait for a lock before trying the other way of copying
 _connected = threading.RLock()
 
@@ -63,6 +65,23 @@ def is_sidecar(path: str) -> bool:
     )
 
 
+def sidecars(path: str) -> list[str]:
+    """The suffixes of those that are there."""
+    return [s for s in SIDECARS if os.path.isfile(path + s) and not os.path.islink(path + s)]
+
+
+def _check_sidecars(path: str) -> None:
+    """SQLite would fail on a folder or a link that has a sidecar's name, and wait for ever on a pipe."""
+    for suffix in SIDECARS:
+        with contextlib.suppress(OSError):
+            if not stat.S_ISREG(os.lstat(path + suffix).st_mode):
+                raise CorruptError(f"its {suffix} is not a file")
+
+
+def has_room_for_sidecars(path: str) -> bool:
+    return len(os.fsencode(os.path.basename(path) + "-journal")) <= _LONGEST_NAME
+
+
 def wal_stamp(path: str) -> bytes:
     """Changes with each commit to the WAL: its index header does when the commit becomes visible."""
     with contextlib.suppress(OSError):
@@ -73,6 +92,7 @@ def wal_stamp(path: str) -> bytes:
 
 @contextlib.contextmanager
 def connect(path: str, mode: str, timeout: float = 0) -> Iterator[sqlite3.Connection]:
+    _check_sidecars(path)
     uri = f"file:{quote(os.fsencode(path))}?mode={mode}"
     with _connected:
         connection = sqlite3.connect(uri, uri=True, timeout=timeout, isolation_level=None)

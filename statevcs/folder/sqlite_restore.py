@@ -86,5 +86,5 @@ def write(source: str, live: str, scratch: str, timeout: float, keep: Callable[[
 
 def fold_sidecars_in(path: str) -> None:
     """Has SQLite roll back or checkpoint a database that nobody uses, so that its file is all of it."""
-    with contextlib.suppress(sqlite3.Error), sqlite.connect(path, "rw") as connection:
+    with contextlib.suppress(sqlite3.Error, sqlite.CorruptError), sqlite.connect(path, "rw") as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

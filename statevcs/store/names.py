@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 
@@ -51,8 +52,9 @@ def unescape_file(name: bytes) -> bytes:
 
 
 def escape_save(name: str) -> str:
-    return _quote(_BAD_IN_REF, name.encode(errors="surrogateescape")).decode(errors="surrogateescape")
+    """A ref is a file, whose name is UTF-8 whatever this process's locale."""
+    return os.fsdecode(_quote(_BAD_IN_REF, name.encode(errors="surrogateescape")))
 
 
 def unescape_save(name: str) -> str:
-    return _unquote(name.encode(errors="surrogateescape")).decode(errors="surrogateescape")
+    return _unquote(os.fsencode(name)).decode(errors="surrogateescape")

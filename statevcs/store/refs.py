@@ -35,6 +35,12 @@ def numbered(names: Iterable[str]) -> list[int]:
     return [int(end) for end in ends if end.isdecimal()]
 
 
+def list_refs(refs: Mapping[str, Oid]) -> bytes:
+    """In the syntax of `packed-refs`."""
+    rows = sorted((os.fsencode(name), oid.hex().encode()) for name, oid in refs.items())
+    return b"".join(b"%s %s\n" % (oid, name) for name, oid in rows)
+
+
 def _parse(name: str, text: bytes) -> Oid:
     with contextlib.suppress(ValueError):
         if len(oid := bytes.fromhex(text.decode())) == 20:
@@ -88,10 +94,6 @@ class Refs:
     def all(self, prefix: str = "refs/") -> dict[str, Oid]:
         return {name: oid for name in self.names(prefix) if (oid := self.get(name))}
 
-    def _packed_content(self, refs: Mapping[str, Oid]) -> bytes:
-        lines = sorted((os.fsencode(name), oid.hex().encode()) for name, oid in refs.items())
-        return b"".join(b"%s %s\n" % (oid, name) for name, oid in lines)
-
     @contextlib.contextmanager
     def prepared(self, moves: Moves) -> Iterator[Callable[[], None]]:
         """Does all that needs disk space, and gives a function that does the rest."""
@@ -118,7 +120,7 @@ class Refs:
         try:
             if unpacked:
                 kept = {name: oid for name, oid in self._packed().items() if moves.get(name, oid)}
-                durable.create(unpacked, [self._packed_content(kept)], synced=True)
+                durable.create(unpacked, [list_refs(kept)], synced=True)
             for name, oid in moves.items():
                 if oid is not None:
                     renames.append((self._temporary(), f"{self._store}/{name}"))
@@ -140,7 +142,7 @@ class Refs:
         names = [name for prefix in (ABANDONED, PINS, LEFT) for name in self._loose_names(prefix)]
         if len(names) >= at_least:
             refs = {**self._packed(), **{name: oid for name in names if (oid := self.get(name))}}
-            durable.replace(self._packed_path, self._packed_content(refs))
+            durable.replace(self._packed_path, list_refs(refs))
             for name in names:
                 os.unlink(f"{self._store}/{name}")
             durable.sync_all(sorted({os.path.dirname(f"{self._store}/{name}") for name in names}))

@@ -19,7 +19,7 @@ from statevcs.store import loose, packfile
 from statevcs.store import remote_manifest as manifests
 from statevcs.store.objects import Objects
 from statevcs.store.packing import STAYS_LOOSE
-from statevcs.store.refs import ABANDONED, DISK, LEFT, MAIN, PINS, REDO, TAGS
+from statevcs.store.refs import ABANDONED, DISK, LEFT, MAIN, PINS, REDO, TAGS, list_refs
 from statevcs.store.remote_git import Git, GitError
 from statevcs.store.remote_manifest import Manifest
 from statevcs.store.remote_record import Sent
@@ -129,7 +129,7 @@ class Remote:
         if previous:
             self._build_on(commit, previous)
         refs = {**manifest.refs, manifests.REF: commit}
-        durable.replace(f"{self._scratch}/packed-refs", manifests.list_refs(refs), synced=False)
+        durable.replace(f"{self._scratch}/packed-refs", list_refs(refs), synced=False)
         # Every push moves the manifest, so its lease guards the refs that are too many to name.
         leased = [name for name in (manifests.REF, MAIN, REDO, DISK) if name in refs or name in seen]
         self._git.run(

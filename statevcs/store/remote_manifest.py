@@ -16,7 +16,7 @@ from statevcs import __version__
 from statevcs.errors import DamagedError, RefusedError
 from statevcs.model import Oid
 from statevcs.store import layout, log, loose
-from statevcs.store.refs import MAIN, holds_states
+from statevcs.store.refs import MAIN, holds_states, list_refs
 
 REF = "refs/statevcs/backup"
 
@@ -39,12 +39,6 @@ class Manifest:
 
 def carried(refs: Mapping[str, Oid]) -> dict[str, Oid]:
     return {name: oid for name, oid in refs.items() if holds_states(name)}
-
-
-def list_refs(refs: Mapping[str, Oid]) -> bytes:
-    """Also the syntax of `packed-refs`."""
-    rows = sorted((os.fsencode(name), oid.hex().encode()) for name, oid in refs.items())
-    return b"".join(b"%s %s\n" % (oid, name) for name, oid in rows)
 
 
 def parse_refs(listing: bytes) -> dict[str, Oid]:

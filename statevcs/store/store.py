@@ -169,7 +169,7 @@ class Store:
         return sorted(found, key=lambda save: save.time, reverse=True)
 
     def write_save(self, save: Save) -> Oid:
-        name = names.escape_save(save.name)
+        name = os.fsencode(names.escape_save(save.name)).decode(errors="surrogateescape")
         return self.objects.put("tag", commits.encode_save(name, save.state.commit, save.time, save.message))
 
     def state_at(self, ref: str, oid: Oid) -> State:
@@ -191,9 +191,9 @@ class Store:
             oid = os.pread(file.fileno(), 20, 20 * state_id)
             if len(oid) == 20 and any(oid) and (state := self.state(oid)).id == state_id:
                 return state
-        states = self.all_states().values()
+        mark, states = self.log.mark(), self.all_states().values()
         found = next((state for state in states if state.id == state_id), None)
-        if found:
+        if found and mark and mark == self.log.mark():  # or a rewrite may have replaced them meanwhile
             self.index(*states)
         return found
 
