@@ -57,6 +57,8 @@ class Chores:
         self._upkeep, self._backup = _Job(), _Job()
         self._seen: dict[bool, object] = {}
         self._changed_at, self._stamp = 0.0, self._store_stamp()
+        self._rest_until = {False: 0.0, True: 0.0}
+        self._was_idle = False
         self._backup_failures = 0
         self._backup_settings: object = None
 
@@ -71,15 +73,18 @@ class Chores:
     def _tick_upkeep(self, now: float) -> None:
         job = self._upkeep
         if outcome := job.outcome():
-            job.not_before = now + (60 if outcome[0] else _REST_FACTOR * outcome[1])
+            rest = 60 if outcome[0] else _REST_FACTOR * outcome[1]
+            # A run in the thick of a burst leaves work undone, which needn't wait once the burst is over.
+            self._rest_until = {False: now + rest, True: now + rest * bool(outcome[0] or self._was_idle)}
         if job.is_running:
             return
         if (stamp := self._store_stamp()) != self._stamp:
             self._stamp, self._changed_at = stamp, now
         is_idle = now - self._changed_at >= _IDLE_AFTER
-        if now >= job.not_before and self._seen.get(is_idle) != stamp:
+        if now >= max(job.not_before, self._rest_until[is_idle]) and self._seen.get(is_idle) != stamp:
             self._seen[is_idle], job.not_before = stamp, now + _CHECK_EVERY
             if upkeep.is_due(self._ws, is_idle=is_idle):
+                self._was_idle = is_idle
                 job.start(command_for(self._ws.root, "gc", "--auto", "idle" if is_idle else "busy"))
 
     def _tick_backup(self, now: float) -> None:
