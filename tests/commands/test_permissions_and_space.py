@@ -71,6 +71,7 @@ def test_a_read_only_folder_refuses_the_whole_restore(plain_user):
     folder = plain_user
     folder.write("z/inside", "one")
     (folder / "z").chmod(0o555)
+    assert "--store" in folder.run("init", "z", status=1).stderr
     folder.init()
     folder.write("f", "two")
     folder.write("z/inside", "two")
