@@ -70,12 +70,13 @@ def sidecars(path: str) -> list[str]:
     return [s for s in SIDECARS if os.path.isfile(path + s) and not os.path.islink(path + s)]
 
 
-def _check_sidecars(path: str) -> None:
+def _is_obstructed(path: str) -> bool:
     """SQLite would fail on a folder or a link that has a sidecar's name, and wait for ever on a pipe."""
     for suffix in SIDECARS:
         with contextlib.suppress(OSError):
             if not stat.S_ISREG(os.lstat(path + suffix).st_mode):
-                raise CorruptError(f"its {suffix} is not a file")
+                return True
+    return False
 
 
 def has_room_for_sidecars(path: str) -> bool:
@@ -92,7 +93,8 @@ def wal_stamp(path: str) -> bytes:
 
 @contextlib.contextmanager
 def connect(path: str, mode: str, timeout: float = 0) -> Iterator[sqlite3.Connection]:
-    _check_sidecars(path)
+    if _is_obstructed(path):
+        raise CorruptError("its -wal, -shm or -journal is not a file")
     uri = f"file:{quote(os.fsencode(path))}?mode={mode}"
     with _connected:
         connection = sqlite3.connect(uri, uri=True, timeout=timeout, isolation_level=None)
@@ -150,8 +152,6 @@ def back_up(path: str, mode: str, copy: str, deadline: float) -> None:
 
 
 def _same_bytes(first: str, second: str) -> bool:
-    if not os.path.exists(first) or not os.path.exists(second):
-        return os.path.exists(first) == os.path.exists(second)
     with open(first, "rb") as one, open(second, "rb") as other:
         while (chunk := one.read(1 << 20)) == other.read(1 << 20):
             if not chunk:
@@ -165,12 +165,15 @@ def _back_up_still_files(path: str, copy: str) -> bool:
     Files that didn't change while they were copied are what a crash would have left, and from those SQLite
     recovers the last commit. That serves exclusive locking, long transactions and read-only folders.
     """
-    image, suffixes = copy + "-image", ("", "-wal", "-journal")
+
+    def parts() -> list[str]:
+        return ["", *(suffix for suffix in sidecars(path) if suffix != "-shm")]
+
+    image, suffixes = copy + "-image", parts()
     try:
         for suffix in suffixes:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copyfile(path + suffix, image + suffix)
-        if not all(_same_bytes(path + suffix, image + suffix) for suffix in suffixes):
+            shutil.copyfile(path + suffix, image + suffix)
+        if not all(_same_bytes(path + suffix, image + suffix) for suffix in suffixes) or parts() != suffixes:
             return False
         with connect(image, "rw") as connection:
             # An app that keeps its journal in memory leaves nothing to recover from.
@@ -186,6 +189,8 @@ def _back_up_still_files(path: str, copy: str) -> bool:
 
 def snapshot(path: str, copy: str, timeout: float) -> None:
     """Writes the last committed contents of `path` to `copy`."""
+    if _is_obstructed(path) and _back_up_still_files(path, copy):
+        return None
     deadline = time.monotonic() + timeout
     while True:
         # Read-write, our connection would checkpoint a WAL that the app left. Read-only, it would leave a

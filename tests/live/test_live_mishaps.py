@@ -85,6 +85,9 @@ def test_a_database_that_can_have_no_journal_stops_neither_capture_nor_undo(rig)
     assert rig.call("undo")["complete"]
     assert [(rig / name).read_bytes()[63] for name in names] == [1, 1, 1]
     assert rig.read("beside-a-folder-wal/file") == "data"
+    (rig / "beside-a-pipe-journal").unlink()
+    rig.call("tag")
+    assert rig.call("status")["redo"] == 1
 
 
 def test_saves_and_forget_take_names_that_the_locale_cannot_spell(rig):

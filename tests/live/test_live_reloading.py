@@ -139,14 +139,14 @@ def test_an_app_that_was_stopped_when_the_daemon_was_killed_is_started_by_the_ne
 
 @pytest.mark.parametrize("daemon", [True, False])
 def test_a_hook_can_read_the_history_and_is_refused_at_once_if_it_tries_to_change_it(rig, daemon):
-    commands = ("status", "history", "cat @1 a", "undo", "run true")
+    commands = ("status", "history", "cat @1 a", "undo", "run true", "check")
     hook = "; ".join(f"{STATEVCS} {command} >/dev/null 2>>../errors; {note('$?')}" for command in commands)
     rig.write("a", "1")
     rig.watch({"reload.after": hook}) if daemon else rig.found({"reload.after": hook}).run("snapshot")
     rig.write("a", "2")
     rig.run("undo")
-    assert calls(rig) == ["0", "0", "0", "1", "1"]
-    assert (rig.outside / "errors").read_text().count("a hook can read") == 2
+    assert calls(rig) == ["0", "0", "0", "1", "1", "1"]
+    assert (rig.outside / "errors").read_text().count("a hook can read") == 3
 
 
 def test_a_passive_file_travels_with_the_steps_but_makes_none(rig):
