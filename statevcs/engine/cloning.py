@@ -20,9 +20,9 @@ from statevcs.locate import STORE_NAME, Place
 from statevcs.model import Progress
 from statevcs.store import layout, remote, remote_record
 from statevcs.store.log import Record
-from statevcs.store.refs import DISK, MAIN, REDO
+from statevcs.store.refs import DISK, MAIN, REDO, list_refs
 from statevcs.store.remote_git import GitError
-from statevcs.store.remote_manifest import Manifest, list_refs
+from statevcs.store.remote_manifest import Manifest
 from statevcs.store.store import Store
 from statevcs.store.trees import Tree
 

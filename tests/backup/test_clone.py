@@ -31,7 +31,7 @@ from statevcs.engine.workspace import Caller
 from statevcs.errors import DamagedError, RefusedError
 from statevcs.model import Save, no_progress
 from statevcs.store import loose
-from statevcs.store.remote_manifest import list_refs
+from statevcs.store.refs import list_refs
 
 
 @over_http
