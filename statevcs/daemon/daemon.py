@@ -53,6 +53,11 @@ class _LoggingSubscribers(Subscribers):
             )
         super().announce(event)
 
+    def ask(self, event: Event, timeout: float) -> tuple[list[str], list[str]]:
+        if event["event"] == "after_restore":
+            _log.info("%s: now at @%s", event["action"], event["current"])
+        return super().ask(event, timeout)
+
 
 class Daemon:
     def __init__(self, place: Place, overrides: Mapping[str, object], run_command: RunCommand) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 import time
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from statevcs.engine.workspace import Workspace
-from statevcs.errors import NotFoundError, NothingToDoError, UsageError
+from statevcs.errors import DamagedError, NotFoundError, NothingToDoError, UsageError
 from statevcs.folder.edits import edits
 from statevcs.folder.rules import saw
 from statevcs.history import naming, revert, timeline
@@ -67,8 +68,9 @@ def redo(ws: Workspace, head: Head, wanted: int) -> Target:
 
 def missing_folder(ws: Workspace, head: Head) -> Target:
     store, step, warnings = ws.store, head.main, []
-    if step.kind == "write" and (parent := store.parent(step)):
-        changes = store.tree(parent).changes_to(store.tree(step))
+    with contextlib.suppress(DamagedError):  # in the step before, which this undo doesn't need
+        parent = store.parent(step) if step.kind == "write" else None
+        changes = store.tree(parent).changes_to(store.tree(step)) if parent else []
         if any(change.new is None for change in changes) and all(change.old for change in changes):
             warnings.append(
                 f"@{step.id} deleted files, perhaps as part of this loss; statevcs undo takes it back too"

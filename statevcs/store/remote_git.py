@@ -46,6 +46,11 @@ _SETTINGS = (
     "color.ui=false",
 )
 _METER = re.compile(r"(?:remote: )?([A-Z][a-z]+ [a-z]+): +(?:\d+% \((\d+)/(\d+)\)|(\d+))")
+_BOILERPLATE = (
+    "remote:",
+    "Please make sure you have the correct access rights",
+    "and the repository exists.",
+)
 _CHATTER = re.compile(
     r"(remote: )?(Total \d|Delta compression|hint:|To |From |error: failed to push some|$)"
     r"|.*atomic push fail|[*+t] .* -> "
@@ -154,5 +159,5 @@ class Git:
         line = raw.decode(errors="replace").strip()
         if meter := _METER.match(line):
             self._progress(meter[1], int(meter[2] or meter[4]), int(meter[3] or 0))
-        elif not _CHATTER.match(line) and line != "remote:" and len(said) < 50:
+        elif not _CHATTER.match(line) and line not in _BOILERPLATE and len(said) < 50:
             said.append(line)

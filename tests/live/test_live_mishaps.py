@@ -69,6 +69,7 @@ def test_undoing_the_loss_of_the_folder_names_a_step_that_may_be_part_of_it(rig)
     assert "@2 deleted files" in rig.call("undo")["warnings"][0]
     rig.call("undo")
     assert rig.picture() == whole
+    assert "undo: now at @1" in rig.log.read_text()
 
 
 def test_a_database_that_can_have_no_journal_stops_neither_capture_nor_undo(rig):
