@@ -1,6 +1,6 @@
 """Measures statevcs beside git, and jj if it is on PATH, and prints a Markdown table.
 
-python benchmarks/run.py [--quick] [speed] [idle] [history] [large] [disk]
+python benchmarks/run.py [--quick] [speed] [idle] [history] [large] [rejoin] [disk]
 """
 
 import argparse
@@ -19,6 +19,7 @@ PARTS = {
     "idle": peers.idle,
     "history": scale.long_history,
     "large": scale.large_file,
+    "rejoin": scale.rejoin,
     "disk": disk.disk,
 }
 

@@ -1,15 +1,17 @@
-"""A long history, and a very large file."""
+"""A long history, a very large file, and a lost daemon."""
 
 import hashlib
 import os
+import queue
 import random
 import re
+import signal
 import threading
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from rig import Statevcs, median_ms, ms
+from rig import Statevcs, fill, median_ms, ms
 
 import statevcs
 from statevcs.model import Change, Entry
@@ -100,3 +102,23 @@ def large_file(scratch, report, sizes):
         "200 ms",
         max(waits) < 200,
     )
+
+
+def rejoin(scratch, report, sizes):
+    """The subscriber has to start the new daemon itself."""
+    fill(root := scratch / "rejoin", sizes[1])
+    events, waits = queue.SimpleQueue(), []
+
+    def joined():
+        while events.get(timeout=60)["event"] != "state":
+            pass
+
+    with statevcs.connect(root) as client:
+        client.subscribe(on_event=events.put)
+        joined()
+        for _ in range(9):
+            os.kill(client.status()["pid"], signal.SIGKILL)
+            waits.append(ms(joined))
+    Statevcs(root).close()
+    figure = f"slowest of {len(waits)}: {max(waits):.0f} ms"
+    report.add(f"A subscriber is back after `kill -9`, {sizes[1]:,} files", figure, "2 s", max(waits) < 2000)

@@ -54,6 +54,8 @@ def status(ws: Workspace, caller: Caller) -> Status:
     batches = [batch for batch in open_batches.read(ws) if not batch.is_over]
     reply["batches"] = [{"label": batch.label, "owner": batch.name.rstrip(",")} for batch in batches]
     reply["warnings"] = [*ws.recent_warnings, *notices.read(ws.place.store)]
+    if ws.journal.is_open() and ws.lock.is_held():
+        reply["warnings"].append("a restore is under way")
     reply["size"] = layout.size(ws.place.store)
     return reply
 

@@ -1,6 +1,8 @@
 import os
+import random
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import wait_for
 
@@ -125,6 +127,22 @@ def test_an_undo_does_not_wait_for_packing(vcs):
     with locks.pack_lock(str(vcs.store)).held():
         vcs.run("undo")
     assert vcs.picture() == {}
+
+
+def test_steps_and_undos_stay_right_beside_pruning_packing_and_checking(watched):
+    watched.set("keep.max_steps", 5)
+    watched.set("settle_ms", 60_000)
+    rng, pictures = random.Random(1), {}
+    with ThreadPoolExecutor(2) as pool, statevcs.connect(watched.path) as client:
+        chores = [pool.submit(watched.run, command) for command in ("gc", "check") * 4]
+        while not all(chore.done() for chore in chores):
+            for name in "abc":
+                watched.write(name, str(rng.randrange(9)) * 500)  # so few versions that garbage is used again
+                pictures[client.snapshot()["id"]] = watched.picture()
+            for move in (client.undo, client.redo, client.undo):
+                assert pictures.get(move()["current"], {}) == watched.picture()
+    assert not any(chore.exception() for chore in chores)
+    watched.assert_sound()
 
 
 def test_forget_removes_the_bytes_and_the_quotes_and_spares_the_live_file(vcs):

@@ -149,6 +149,14 @@ def test_a_hook_can_read_the_history_and_is_refused_at_once_if_it_tries_to_chang
     assert (rig.outside / "errors").read_text().count("a hook can read") == 3
 
 
+def test_status_says_when_a_restore_is_under_way(rig):
+    rig.watch({"reload.before": f"{STATEVCS} status >../during"})
+    rig.put("a", "1")
+    rig.run("undo")
+    assert "a restore is under way" in (rig.outside / "during").read_text()
+    assert rig.call("status")["warnings"] == []
+
+
 def test_a_passive_file_travels_with_the_steps_but_makes_none(rig):
     rig.watch({"passive": ["window"]})
     rig.write("window", "small")
