@@ -13,6 +13,8 @@ from typing import Any
 
 # Past this many files, one sync of the filesystem is cheaper than one for each.
 _SYNC_EACH_LIMIT = 64
+# One sync of a whole large file would fill the disk's queue, and hold up the app's own reads and writes.
+_MOST_UNSYNCED = 8 << 20
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
@@ -94,8 +96,12 @@ def create(path: str, chunks: Iterable[bytes], *, synced: bool) -> None:
     """Writes a new file that only its owner can read. If that fails, no file is left."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
+        unsynced = 0
         for chunk in chunks:
             write_all(fd, chunk)
+            if (unsynced := unsynced + len(chunk)) >= _MOST_UNSYNCED:
+                sync_fd(fd)
+                unsynced = 0
         if synced:
             sync_fd(fd)
     except BaseException as error:
