@@ -86,8 +86,9 @@ def large_file(scratch, report, sizes):
         (asking := threading.Thread(target=ask)).start()
         os.rename(scratch / "staged", root / "large")
         capture, before = ms(client.snapshot), digest()
-        (root / "large").write_text("wrecked")
-        restore = ms(client.undo)
+        whole = client.status()["current"]
+        (root / "large").write_text("wrecked")  # so slow a truncation can be a step of its own
+        restore = ms(lambda: client.restore(f"@{whole}"))
         time.sleep(3)  # the daemon looks at the restored file once more
         done.set()
         asking.join()
