@@ -66,7 +66,7 @@ def long_history(scratch, report, sizes):
 
 def large_file(scratch, report, sizes):
     (root := scratch / "large").mkdir()
-    mebibytes, waits, done = 1024 if sizes[-1] == 100_000 else 64, [], threading.Event()
+    mebibytes, spans, done = 1024 if sizes[-1] == 100_000 else 64, [], threading.Event()
     tool = Statevcs(root)
 
     def digest():
@@ -75,7 +75,9 @@ def large_file(scratch, report, sizes):
 
     def ask():
         while not done.wait(0.1):
-            waits.append(ms(lambda: tool.run("status")))
+            start = time.monotonic()
+            tool.run("status")
+            spans.append((start, time.monotonic()))
 
     with statevcs.connect(root) as client:
         pid = client.status()["pid"]
@@ -87,7 +89,9 @@ def large_file(scratch, report, sizes):
         os.rename(scratch / "staged", root / "large")
         capture, before = ms(client.snapshot), digest()
         whole = client.status()["current"]
+        cut_from = time.monotonic()
         (root / "large").write_text("wrecked")  # so slow a truncation can be a step of its own
+        cut_until = time.monotonic()
         restore = ms(lambda: client.restore(f"@{whole}"))
         time.sleep(3)  # the daemon looks at the restored file once more
         done.set()
@@ -97,12 +101,14 @@ def large_file(scratch, report, sizes):
     tool.close()
     figure = f"{capture / 1000:.1f} s and {restore / 1000:.1f} s, at most {peak:.0f} MB"
     report.add(f"Capture and restore of {mebibytes:,} MiB of noise", figure, "150 MB", peak < 150)
-    report.add(
-        "`statevcs status` meanwhile",
-        f"slowest of {len(waits)}: {max(waits):.0f} ms",
-        "200 ms",
-        max(waits) < 200,
-    )
+    in_cut = [span for span in spans if span[0] < cut_until and span[1] > cut_from]
+    for when, asked in (
+        ("meanwhile", [span for span in spans if span not in in_cut]),
+        ("while the benchmark truncates that file", in_cut),
+    ):
+        if waits := [(end - start) * 1000 for start, end in asked]:
+            figure = f"slowest of {len(waits)}: {max(waits):.0f} ms"
+            report.add(f"`statevcs status` {when}", figure, "200 ms", max(waits) < 200)
 
 
 def rejoin(scratch, report, sizes):
