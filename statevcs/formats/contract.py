@@ -62,6 +62,9 @@ class Format(NamedTuple):
     lines: Callable[[Version], Iterable[str]] | None = None
     """The content as lines of text, for `search` and `git diff`. For content that doesn't read as it is."""
     differing_lines: Callable[[Version, Version], Iterable[DiffLine]] | None = None
-    """Those `lines` that (old, new) don't share, as "removed" and "added", at the cost of the change."""
+    """Those `lines` that (old, new) don't share, as "removed" and "added", at the cost of the change.
+
+    A line that they do share may be given on both sides.
+    """
     take_part: Callable[[Version, Version, str], Merged] | None = None
     """For (old, now, the name of a table), gives `now` with that table as `old` has it."""

@@ -9,7 +9,7 @@ from statevcs.formats.contract import DiffLine, Format, Merged
 from statevcs.formats.errors import TooLargeError
 from statevcs.formats.sqlite_changes import Comparison
 from statevcs.formats.sqlite_pages import IN_MEMORY
-from statevcs.formats.sqlite_tables import SETTINGS, Database, spelled
+from statevcs.formats.sqlite_tables import SETTINGS, Database, Row, spelled
 from statevcs.formats.version import Version
 from statevcs.text import size
 
@@ -33,31 +33,45 @@ def _is_listed(name: str, database: Database) -> bool:
     return not database.owner(name) or name.endswith(("_content", "_rowid", "_node"))
 
 
-def _lines(version: Version) -> Iterator[str]:
-    """The schema by name, and each table's rows, one a line."""
-    database = Database(version)
+def _settings(database: Database) -> Iterator[str]:
     for setting, offset in SETTINGS.items():
         if number := database.setting(offset):
             yield f"PRAGMA {setting} = {number};"
-    for name, definition in sorted(database.schema.items()):
-        yield from f"{definition.sql};".splitlines()
+
+
+def _line(name: str, row: Row) -> str:
+    return f"{name}: {spelled(row.record)}"
+
+
+def _lines_of(name: str, database: Database) -> Iterator[str]:
+    if name in database.schema:
+        yield from f"{database.schema[name].sql};".splitlines()
         if _is_listed(name, database):
-            yield from (f"{name}: {spelled(row.record)}" for row in database.rows(name))
+            yield from (_line(name, row) for row in database.rows(name))
+
+
+def _lines(version: Version) -> Iterator[str]:
+    """The schema by name, and each table's rows, one a line."""
+    yield from _settings(database := Database(version))
+    for name in sorted(database.schema):
+        yield from _lines_of(name, database)
 
 
 def _differing_lines(old: Version, new: Version) -> Iterator[DiffLine]:
     comparison = _comparison(old, new)
     before, after = comparison.old, comparison.new
+    yield from (DiffLine("removed", line) for line in _settings(before))
+    yield from (DiffLine("added", line) for line in _settings(after))
     for name in comparison.names():
-        if before.sql(name) != after.sql(name):
-            yield from (DiffLine("removed", line) for line in before.sql(name).splitlines())
-            yield from (DiffLine("added", line) for line in after.sql(name).splitlines())
-        if _is_listed(name, before) and _is_listed(name, after):
+        if (before.sql(name), _is_listed(name, before)) != (after.sql(name), _is_listed(name, after)):
+            yield from (DiffLine("removed", line) for line in _lines_of(name, before))
+            yield from (DiffLine("added", line) for line in _lines_of(name, after))
+        elif _is_listed(name, after):
             for was, now in comparison.rows(name):
                 if was:
-                    yield DiffLine("removed", f"{name}: {spelled(was.record)}")
+                    yield DiffLine("removed", _line(name, was))
                 if now:
-                    yield DiffLine("added", f"{name}: {spelled(now.record)}")
+                    yield DiffLine("added", _line(name, now))
 
 
 def _merge(before: Version, after: Version, now: Version) -> Merged:

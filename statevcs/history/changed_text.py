@@ -14,6 +14,7 @@ from statevcs.store.content import Content
 from statevcs.store.skimming import Touch, common_length
 
 _READ_WHOLE = 32 << 20
+_WORTH_A_PEEK = 1 << 20
 _LINES_IN_A_BLOCK = 1000
 
 Block = tuple[int, str]
@@ -51,6 +52,11 @@ def blocks(content: Content, edit: Edit) -> Iterator[Block]:
                 )
                 yield from ((-1, _with_line_feeds(old)), (1, _with_line_feeds(new)))
                 return
+    changed = edit.old and edit.new and contents.differing_lines(content, edit.path, edit.old, edit.new)
+    if isinstance(changed, list):
+        for sign, role in ((-1, "removed"), (1, "added")):
+            yield from _in_blocks(sign, (line.text for line in changed if line.role == role))
+        return
     for sign, path, oid in ((-1, edit.old_path, edit.old), (1, edit.path, edit.new)):
         yield from _in_blocks(sign, contents.text_lines(content, path, oid) if oid else ())
 
@@ -68,13 +74,16 @@ def _with_line_feeds(text: str) -> str:
 def _stretches(content: Content, edit: Edit) -> tuple[bytes, bytes] | None:
     """Both versions; or of a large text, the lines from the first difference to the last."""
     old, new = edit.old, edit.new
-    if all(content.size(oid) <= _READ_WHOLE for oid in (old, new) if oid):
+    sizes = {oid: content.size(oid) for oid in (old, new) if oid}
+    if any(size > _WORTH_A_PEEK and b"\0" in content.read_at(oid, 0, 4096) for oid, size in sizes.items()):
+        return None
+    if all(size <= _READ_WHOLE for size in sizes.values()):
         return content.read(old) if old else b"", content.read(new) if new else b""
     if not (old and new and (differing := content.differing(old, new))):
         return None
     margin = 1 << 16
     start, stop = max(0, differing[0].start - margin), differing[-1].stop + margin
-    if stop - start > _READ_WHOLE or b"\0" in content.read_at(new, 0, 4096):
+    if stop - start > _READ_WHOLE:
         return None
     return content.read_at(old, start, stop - start), content.read_at(new, start, stop - start)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from statevcs import formats
 from statevcs.errors import StatevcsError
+from statevcs.formats.contract import DiffLine
 from statevcs.formats.errors import UnreadableError, guarded
 from statevcs.formats.version import FileChange, Version
 from statevcs.history import passive
@@ -14,6 +16,7 @@ from statevcs.model import Change, Entry, Oid
 from statevcs.store.content import Content
 
 _MOST_READ = 100  # with more changes than this, even their sizes aren't worth looking up
+_MOST_DIFFERING = 20_000  # lines that are held in memory
 
 
 def version(content: Content, entry: Entry) -> Version:
@@ -74,6 +77,17 @@ def _edited(content: Content, change: Change) -> tuple[Version, Version] | None:
     _, old, new = change
     if old and new and old.kind == new.kind == "file" and old.mode == new.mode:
         return version(content, old), version(content, new)
+    return None
+
+
+def differing_lines(content: Content, path: str, old: Oid, new: Oid) -> list[DiffLine] | None:
+    """Those `text_lines` that two versions don't share, if their format can tell without reading them all."""
+    sides = [version(content, Entry("file", oid, 0)) for oid in (old, new)]
+    before, after = map(formats.signed, sides)
+    with suppress(UnreadableError), guarded(path):
+        if after and before is after and (find := after.load().differing_lines):
+            lines = list(islice(find(*sides), _MOST_DIFFERING + 1))
+            return lines if len(lines) <= _MOST_DIFFERING else None
     return None
 
 

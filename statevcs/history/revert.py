@@ -55,10 +55,6 @@ def with_table(content: Content, path: str, old: Entry, now: Entry, table: str) 
     return Reversal([Change(path, now, entry)] * (entry != now), {path: taken_back})
 
 
-def changes_to_revert(content: Content, step: Sequence[Change], before: Tree, now: Tree) -> list[Change]:
-    return reversal(content, step, before, now).changes
-
-
 def reversal(content: Content, step: Sequence[Change], before: Tree, now: Tree) -> Reversal:
     """`step` is what the step did to `before`. Raises one error that names every conflict."""
     taken_back: dict[str, Sequence[DiffLine]] = {}

@@ -1,8 +1,11 @@
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
-from content_samples import databases, said, shown
+from content_samples import databases, said, shown, version
+
+from statevcs.formats.sqlite import FORMAT
 
 NOTES = "CREATE TABLE notes(id INTEGER PRIMARY KEY, body); INSERT INTO notes VALUES (1, 'a'), (2, 'b');"
 MANY = """CREATE TABLE notes(id INTEGER PRIMARY KEY, body);
@@ -91,3 +94,23 @@ def test_textconv_prints_one_row_a_line_and_leaves_no_file(tmp_path):
 def test_textconv_passes_other_files_through_and_survives_damage(tmp_path):
     assert textconv(tmp_path, b"\0\xff\r\n") == b"\0\xff\r\n"
     assert textconv(tmp_path, b"SQLite format 3\0junk").startswith(b"-- unreadable database")
+
+
+@pytest.mark.parametrize(
+    ("setup", "edit"),
+    [
+        (MANY, "UPDATE notes SET body = 'z' WHERE id = 7; DELETE FROM notes WHERE id BETWEEN 50 AND 900"),
+        (NOTES, "ALTER TABLE notes ADD tag DEFAULT 'new'"),
+        (NOTES, "ALTER TABLE notes RENAME TO memos; CREATE INDEX by_body ON memos(body)"),
+        (NOTES, "PRAGMA user_version = 3; DROP TABLE notes"),
+        ("CREATE TABLE t(a); INSERT INTO t VALUES (1), (2), (2)", "DELETE FROM t WHERE a = 1; VACUUM"),
+        ("CREATE TABLE t(k PRIMARY KEY, v) WITHOUT ROWID; INSERT INTO t VALUES (1, 2)", "UPDATE t SET v = 3"),
+        ("CREATE VIRTUAL TABLE docs USING fts5(body)", "INSERT INTO docs VALUES ('a')"),
+    ],
+)
+def test_the_differing_lines_are_what_reading_both_versions_would_give(setup, edit):
+    old, new = map(version, databases(setup, edit))
+    before, after = (Counter(FORMAT.lines(each)) for each in (old, new))
+    found = list(FORMAT.differing_lines(old, new))
+    gone, come = (Counter(text for role, text in found if role == side) for side in ("removed", "added"))
+    assert before != after and (gone - come, come - gone) == (before - after, after - before)

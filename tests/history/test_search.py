@@ -224,3 +224,17 @@ def test_skimming_agrees_with_comparing_trees(data):
         changes = store.tree(store.parent(step)).changes_to(store.tree(step))
         wanted = {(path, (old and old.oid) or None, (new and new.oid) or None) for path, old, new in changes}
         assert set(skimmer.touches(store.parent(step), step)) == {each for each in wanted if any(each[1:])}
+
+
+def test_a_step_of_a_database_is_searched_by_its_changed_rows(data):
+    database = sqlite3.connect(data / "app.db", isolation_level=None)
+    database.execute("create table t(body)")
+    database.execute("insert into t select value from json_each(?)", [json.dumps(list(range(5000)))])
+    old = data.commit()
+    database.execute("update t set body = 'dentist' where body = 77")
+    new = data.commit()
+    database.close()
+    store = Store(str(data.store))
+    oids = [store.tree(store.state_by_id(each)).entry("app.db").oid for each in (old, new)]
+    blocks = changed_text.blocks(store.content, changed_text.Edit("app.db", oids[0], "app.db", oids[1]))
+    assert list(blocks) == [(-1, "t: rowid=78, body=77"), (1, "t: rowid=78, body='dentist'")]
