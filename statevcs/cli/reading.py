@@ -185,11 +185,14 @@ def git(run: Invocation, arguments: tuple[str, ...]) -> None:
     """Run git on the store."""
     import signal
 
+    from statevcs.cli.git_show import print_if_chunked
+
     environment = {key: value for key, value in os.environ.items() if key not in _GIT_PLACES}
     command = ["git", f"--git-dir={run.place.store}", *arguments]
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and git would inherit that
     try:
-        os.execvpe("git", command, environment)
+        if not print_if_chunked(run.place.store, arguments, environment):
+            os.execvpe("git", command, environment)
     except FileNotFoundError:
         raise NotFoundError(
             "git is not installed", "statevcs diff and statevcs history need no git"

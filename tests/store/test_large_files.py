@@ -46,6 +46,7 @@ def test_plain_git_shows_the_change_and_no_chunks_and_keeps_them(folder, call):
         keep.unlink()
     folder.git("gc", "-q", "--prune=now")
     folder.assert_sound()
+    tip = folder.git("rev-parse", "main").strip()
     call("undo")
     call("gc")
     assert call("check")["ok"] and (folder.read("log.txt"), (folder / "noise").read_bytes()) == (TEXT, NOISE)
@@ -53,8 +54,10 @@ def test_plain_git_shows_the_change_and_no_chunks_and_keeps_them(folder, call):
     assert (
         (folder.outside / "out/noise").read_bytes()
         == folder.run("cat", "@2", "noise", text=False).stdout
+        == folder.run("git", "show", f"{tip}:noise", text=False).stdout
         == noise
     )
+    assert folder.run("git", "show", "main:log.txt").stdout == TEXT != folder.git("show", "main:log.txt")
 
 
 def test_a_lost_chunk_changes_no_file_and_check_names_the_states_that_it_costs(folder, call):
