@@ -308,7 +308,8 @@ class Client:
 
     def add(self, place: str | os.PathLike[str], *, name: str | None = None, force: bool = False) -> Added:
         """Has another folder or file join this history. A relative path starts at the data folder."""
-        return cast(Added, self._call("add", place=os.path.join(self.folder, place), name=name, force=force))
+        path = shared_path(os.path.join(self.folder, given_path(place)))
+        return cast(Added, self._call("add", place=path, name=name, force=force))
 
     def remove(self, name: str) -> Added:
         """Ends that, and deletes nothing."""
@@ -316,7 +317,7 @@ class Client:
 
     def move_store(self, path: str | os.PathLike[str]) -> Moved:
         """Moves the store out of the folder, or back. A relative path starts at the data folder."""
-        command = command_for(self.folder, "move-store", "--json", "--", os.fspath(path))
+        command = command_for(self.folder, "move-store", "--json", "--", given_path(path))
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode not in (0, 3):
             raise _failure(done.stdout, done.stderr, "the store wasn't moved")

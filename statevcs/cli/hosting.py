@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 import sys
@@ -35,17 +34,6 @@ def stop_signal_number(name: str | None) -> int | None:
         return None if name is None else int(units.signal_number(name))
     except SettingsError as error:
         raise UsageError(f"--stop-signal: {error.message}", error.hint) from None
-
-
-def open_store(run: Invocation, store: str | None = None) -> None:
-    """Finds the store, and creates it if there is none."""
-    from statevcs.engine import init
-
-    folder = run.named_folder(None)
-    if run.directory is None and store is None:
-        with contextlib.suppress(NotFoundError):
-            folder = locate.find().folder
-    run.place = init.found(folder, store, force=False)[0]
 
 
 def ensure_daemon(run: Invocation) -> None:
@@ -92,7 +80,7 @@ def exec_(
     except (NotFoundError, RefusedError) as error:
         run.console.fail(error)
         return 127 if isinstance(error, NotFoundError) else 126
-    open_store(run, store)
+    run.open_store(store=store)
     if pid := link.Link(run.place.store).pid:
         raise link.already_running(pid)
     if service:

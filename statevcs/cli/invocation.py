@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -93,6 +94,21 @@ class Invocation:
         if argument is not None:
             return os.path.join(self.directory or "", argument)
         return self.directory or os.environ.get("STATEVCS_DIR") or "."
+
+    def open_store(self, folder: str | None = None, store: str | None = None, *, force: bool = False) -> bool:
+        """Finds the store, or creates it and returns True."""
+        from statevcs.engine import init
+
+        directory = self.named_folder(folder)
+        if folder is None and self.directory is None and store is None:
+            with contextlib.suppress(NotFoundError):
+                directory = locate.find().folder
+        directory = home.folder if (home := locate.added_at(locate.real(directory))) else directory
+        was_there = os.path.isdir(directory)
+        self.place, is_new = init.found(directory, store, force=force)
+        if is_new and not was_there:
+            self.console.note(f"note: there was no folder {self.place.folder}, so it has been created")
+        return is_new
 
     def inside(self, paths: Sequence[str]) -> list[str]:
         """Relative paths start at -C, else at the working folder if that is inside, else at the top."""

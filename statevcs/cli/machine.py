@@ -101,7 +101,7 @@ def install(
         raise RefusedError("only root can install a system service", "run it with sudo, or without --system")
     foreign = _place_of_another_user(run) if is_system else None
     if command and not foreign:
-        hosting.open_store(run)
+        run.open_store()
     place = foreign or run.place
     file = services.render(place.folder, wanted=wanted)
     if only_print:

@@ -257,7 +257,7 @@ def setup(run: Invocation, idle: str, yes: bool) -> None:
         seconds = units.duration(idle)
     except SettingsError as error:
         raise UsageError(f"--idle: {error.message}", error.hint) from None
-    hosting.open_store(run)
+    run.open_store()
     hosting.ensure_daemon(run)
     work = _Setup(run, yes)
     try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import click
 
 from statevcs.cli.invocation import Invocation, json_option, pass_invocation
-from statevcs.platform.encoding import as_typed
 from statevcs.replies import Marked
 
 
@@ -18,7 +17,7 @@ def mark(run: Invocation, message: str) -> None:
 
     A turn lasts until the next mark, and needs no end.
     """
-    reply: Marked = run.call("mark", message=as_typed(message))
+    reply: Marked = run.call("mark", message=message)
     run.console.result(reply)
     run.console.say(f"A turn begins at @{reply['current']}" + f": {reply['text']}" * bool(reply["text"]))
     run.console.warn(*reply["warnings"])

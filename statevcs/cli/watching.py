@@ -13,7 +13,7 @@ import click
 
 from statevcs import text
 from statevcs.cli.invocation import Invocation, json_option, pass_invocation
-from statevcs.errors import NotFoundError, explain
+from statevcs.errors import explain
 from statevcs.platform import locks, wire
 from statevcs.present import outcomes
 from statevcs.replies import Captured, Status
@@ -54,21 +54,6 @@ def _daemon_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return _founding_options(command)
 
 
-def _found(run: Invocation, folder: str | None, store: str | None, force: bool) -> bool:
-    from statevcs.engine import init
-
-    directory = run.named_folder(folder)
-    if folder is None and run.directory is None and store is None:
-        with contextlib.suppress(NotFoundError):
-            directory = locate.find().folder
-    directory = home.folder if (home := locate.added_at(locate.real(directory))) else directory
-    was_there = os.path.isdir(directory)
-    run.place, is_new = init.found(directory, store, force=force)
-    if is_new and not was_there:
-        run.console.note(f"note: there was no folder {run.place.folder}, so it has been created")
-    return is_new
-
-
 def _overrides(flags: dict[str, str | None]) -> dict[str, str]:
     from statevcs.settings import config
 
@@ -88,7 +73,7 @@ def init(run: Invocation, folder: str | None, store: str | None, force: bool) ->
 
     A store inside the data folder moves with it. One outside (--store) survives its deletion.
     """
-    is_new = _found(run, folder, store, force)
+    is_new = run.open_store(folder, store, force=force)
     reply: Captured = run.call("snapshot")
     run.console.result({**reply, "folder": run.place.folder, "store": run.place.store, "created": is_new})
     verb = "Versioning" if is_new else "Already versioning"
@@ -118,7 +103,7 @@ def watch(
         os.environ.pop(name, None)
     try:
         overrides = {_FLAGS[flag]: value for flag, value in _overrides(flags).items()}
-        _found(run, folder, store, force)
+        run.open_store(folder, store, force=force)
         detach.set_up_log(run.place, run.console.wipe, detached=report is not None)
         daemon = Daemon(run.place, overrides, run.run_for_entry)
         if report:
@@ -146,7 +131,7 @@ def start(run: Invocation, /, folder: str | None, store: str | None, force: bool
     from statevcs.daemon import detach
 
     options = [f"--{flag}={value}" for flag, value in _overrides(flags).items()]
-    _found(run, folder, store, force)
+    run.open_store(folder, store, force=force)
     pid = detach.start(run.place, options, run.console.progress)
     reply: Status = run.call("status")
     run.console.result({**reply, "log": locate.log_path(run.place)})

@@ -229,3 +229,11 @@ def test_beets_gets_its_library_and_its_music_back_together(make_folder, scratch
     assert (beet("ls", "-f", "$artist $path"), songs.picture()) == before
     with sqlite3.connect(settings / "library.db") as library:
         assert library.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_a_place_gets_no_second_store_and_no_export(folder, music):
+    folder.init()
+    folder.run("add", music.path)
+    assert music.run("exec", "--", "echo", "ran").stdout == "ran\n"
+    assert "an added place" in folder.run("export", "@1", music / "copy", status=1).stderr
+    assert os.listdir(music.path) == ["album"]

@@ -56,6 +56,7 @@ def test_a_terminal_is_read_and_written_in_its_own_encoding(watched, latin1):
     watched.run("tag", os.fsdecode(b"n\xf6"), env=environment)
     assert [save["name"] for save in watched.json("tags")["saves"]] == ["nö"]
     assert watched.run("cat", *map(os.fsdecode, [b"n\xf6", b"caf\xe9"]), env=environment).stdout == "1"
+    assert watched.json("mark", "-m", os.fsdecode(b"n\xf6"), env=environment)["text"] == "nö"
     assert b"n\xf6" in on_terminal(watched.command("tags"), latin1)
     assert b"n\\xf6" in on_terminal(watched.command("tags"), ASCII)
 
@@ -77,6 +78,8 @@ def test_an_app_under_another_locale_names_the_same_files(make_folder, request, 
         import os, statevcs
         vcs = statevcs.connect()
         assert vcs.restore("@1", paths=os.listdir())["changed"] == ["gr\\xf6\\xdfe.txt"]
+        os.mkdir(place := os.getcwd() + "-more")
+        assert vcs.add(place, name="more")["name"] == "more"
     """
     variables = ASCII if locale == "ascii" else request.getfixturevalue("latin1")
     assert folder.python(code, env={**os.environ, **variables}).wait() == 0

@@ -173,9 +173,10 @@ def export(
     if not os.path.isabs(destination):
         raise UsageError(f"the destination {destination} is not an absolute path")
     destination = os.path.realpath(destination)
-    if any(is_within(destination, place) for place in (repo.place.folder, repo.place.store)):
+    if any(is_within(destination, place) for place in (*repo.workcopy.roots.tops, repo.place.store)):
         raise RefusedError(
-            f"{destination} is inside the data folder or the store", "name a folder outside them"
+            f"{destination} is inside the data folder, an added place or the store",
+            "name a folder outside them",
         )
     found, name = _state(repo, caller, state, at, "export")
     tree = repo.store.tree(found)
