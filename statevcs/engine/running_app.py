@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from statevcs.engine.transaction import Transaction
 from statevcs.errors import RefusedError
 from statevcs.model import Change
-from statevcs.platform.holders import name_process
+from statevcs.platform import processes
 from statevcs.text import some
 from statevcs.workcopy import harm
 from statevcs.workcopy.apply import Applier
@@ -29,7 +29,7 @@ def refuse_harm(tx: Transaction, changes: Sequence[Change]) -> None:
             pid, path, holds_it, _ = found[0]
             what = "is writing to it" if holds_it else "is writing to the files that it belongs with"
             raise RefusedError(
-                f"cannot restore {path}: {name_process(pid)} {what}",
+                f"cannot restore {path}: {processes.described(pid)} {what}",
                 f"stop it first, {_WAY_FORWARD}; --force goes ahead all the same; nothing was changed",
             )
         time.sleep(0.05)
@@ -42,7 +42,7 @@ def not_reloaded(tx: Transaction, applier: Applier) -> list[str]:
         return []
     pids = harm.residents(tx.workcopy.roots, spared, tx.caller.pid)
     return [
-        f"{some([name_process(pid) for pid in pids])} {'use' if pids[1:] else 'uses'} this folder and "
+        f"{some([processes.described(pid) for pid in pids])} {'use' if pids[1:] else 'uses'} this folder and "
         f"{'were' if pids[1:] else 'was'} not reloaded, so it may still show, and later save, what was there "
         f"before: restart it, {_WAY_FORWARD}"
     ] * bool(pids)
@@ -52,7 +52,7 @@ def still_held(tx: Transaction, applier: Applier) -> list[str]:
     if tx.app.is_told or tx.subscribers.taking_part():
         return []
     return [
-        f"{name_process(pid)} still has the old {path} open, and nothing is set to reload it: "
+        f"{processes.described(pid)} still has the old {path} open, and nothing is set to reload it: "
         f"restart it, and set reload.signal, or {_WAY_FORWARD}"
         for path, pid in applier.held.items()
     ]

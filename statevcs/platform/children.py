@@ -104,13 +104,6 @@ def is_suspended(pid: int) -> bool:
         return False
 
 
-def name(pid: int) -> str:
-    try:
-        return psutil.Process(pid).name()
-    except psutil.Error:
-        return "?"
-
-
 def family(head: int, but: Collection[int] = (), also: Collection[int] = ()) -> dict[int, int]:
     """The live processes below `head` with their parents' pids, parents first.
 

@@ -10,30 +10,7 @@ import signal
 import sys
 from collections.abc import Collection, Iterator
 
-
-def name_process(pid: int) -> str:
-    import psutil
-
-    try:
-        return f"process {pid} ({psutil.Process(pid).name()})"
-    except (psutil.Error, ValueError):
-        return f"process {pid}"
-
-
-def _other_pids() -> list[int]:
-    import psutil
-
-    return [pid for pid in psutil.pids() if pid != os.getpid()]
-
-
-def _mappings(pid: int, prefix: bytes) -> Iterator[tuple[str, bytes]]:
-    """Path and permissions. psutil reads `smaps` for this, which walks every page table of the process."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as file:
-        content = file.read()
-        for line in content.splitlines() if prefix in content else ():
-            fields = line.split(maxsplit=5)
-            if len(fields) == 6 and fields[5].startswith(prefix):
-                yield os.fsdecode(fields[5].replace(b"\\012", b"\n")), fields[1]
+from statevcs.platform import processes
 
 
 def may_be_held(path: str) -> bool:
@@ -65,8 +42,8 @@ def search(
 
     found: dict[str, int] = {}
     prefix = os.fsencode(os.path.commonpath(list(paths) or ["/"]).partition("\n")[0])
-    for pid in (among or _other_pids()) if paths else ():
-        held = [path for path, _ in _mappings(pid, prefix)]
+    for pid in (among or processes.others()) if paths else ():
+        held = [path for path, _ in processes.mappings(pid, prefix)]
         with contextlib.suppress(psutil.Error, OSError, KeyError):
             files = psutil.Process(pid).open_files()
             held += [file.path for file in files if readers_too or getattr(file, "mode", "w") != "r"]

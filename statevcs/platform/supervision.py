@@ -9,6 +9,8 @@ import subprocess
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from statevcs.platform import mounts, processes
+
 _CONTAINER = re.compile(r"docker[-/]([0-9a-f]{64})")
 
 
@@ -17,9 +19,9 @@ class Unit(NamedTuple):
     scope: str
 
 
-def _read(pid: int, name: str) -> str:
+def _cgroups(pid: int) -> str:
     try:
-        with open(f"/proc/{pid}/{name}", errors="surrogateescape") as file:
+        with open(f"/proc/{pid}/cgroup", errors="surrogateescape") as file:
             return file.read()
     except OSError:
         return ""
@@ -37,7 +39,7 @@ def unit_in(cgroup: str) -> Unit | None:
 
 def unit_of(pids: Collection[int]) -> Unit | None:
     """The unit whose main process is one of these. A terminal or cron is a unit too, but not the app's."""
-    for unit in dict.fromkeys(filter(None, (unit_in(_read(pid, "cgroup")) for pid in pids))):
+    for unit in dict.fromkeys(filter(None, (unit_in(_cgroups(pid)) for pid in pids))):
         command = ["systemctl", f"--{unit.scope}", "show", "-p", "MainPID", "--value", "--", unit.name]
         with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
             if int(subprocess.run(command, capture_output=True, timeout=10).stdout) in pids:
@@ -45,20 +47,11 @@ def unit_of(pids: Collection[int]) -> Unit | None:
     return None
 
 
-def mounts_part_of(mountinfo: str, folder: str) -> bool:
-    """Whether a mount may show the folder. Its source is given from the top of its own file system."""
-    for line in mountinfo.splitlines():
-        source = re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), line.split(" ")[3])
-        if source != "/" and (source + "/" in folder + "/" or os.path.basename(folder) in source.split("/")):
-            return True
-    return False
-
-
 def containers(folder: str) -> Iterator[str]:
     """The ids of the Docker containers that may have the folder mounted. Docker can tell for sure."""
-    seen = set(_CONTAINER.findall(_read(os.getpid(), "cgroup")))
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())):
-        if (found := _CONTAINER.search(_read(pid, "cgroup"))) and found[1] not in seen:
+    seen = set(_CONTAINER.findall(_cgroups(os.getpid())))
+    for pid in processes.others():
+        if (found := _CONTAINER.search(_cgroups(pid))) and found[1] not in seen:
             seen.add(found[1])
-            if mounts_part_of(_read(pid, "mountinfo"), folder):
+            if mounts.may_show(pid, folder):
                 yield found[1]

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
+from statevcs.platform import processes
+
 How = Literal["appends", "continues", "overwrites", "updates"]
 
 
@@ -21,27 +23,6 @@ class Writer(NamedTuple):
     elsewhere. It `updates` a file that it can read too, or has mapped."""
 
 
-def _kernel_threads() -> list[str]:
-    """They are most of an idle machine's processes, and use no file."""
-    with contextlib.suppress(OSError), open("/proc/2/comm", "rb", buffering=0) as name:
-        if name.read(16) == b"kthreadd\n":
-            with open("/proc/2/task/2/children", "rb") as file:
-                return file.read().decode().split()
-    return []
-
-
-def other_processes() -> list[int]:
-    if sys.platform == "linux":
-        pids = [
-            int(name) for name in set(os.listdir("/proc")).difference(_kernel_threads()) if name.isdigit()
-        ]
-    else:
-        import psutil
-
-        pids = psutil.pids()
-    return [pid for pid in sorted(pids) if pid != os.getpid()]
-
-
 def _is_below(path: str, tops: tuple[str, ...]) -> bool:
     return path.startswith(tops) and any(
         path[len(top) : len(top) + 1] in "/" for top in tops if path.startswith(top)
@@ -49,20 +30,16 @@ def _is_below(path: str, tops: tuple[str, ...]) -> bool:
 
 
 def mappings(pid: int, tops: tuple[str, ...]) -> Iterator[str]:
-    """The files there that it can write through memory. psutil would walk every page table for this."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as file:
-        content = file.read()
-        for line in content.splitlines() if b"w-s " in content or b"wxs " in content else ():
-            fields = line.split(maxsplit=5)
-            is_shared = len(fields) == 6 and fields[1][1::2] == b"ws" and not line.endswith(b" (deleted)")
-            if is_shared and _is_below(path := os.fsdecode(fields[5].replace(b"\\012", b"\n")), tops):
-                yield path
+    """The files there that it can write through memory."""
+    for path, permissions in processes.mappings(pid, b"w-s ", b"wxs "):
+        if permissions[1::2] == b"ws" and not path.endswith(" (deleted)") and _is_below(path, tops):
+            yield path
 
 
 def mapped_files(tops: Collection[str]) -> set[str]:
     """The files at or below these paths that can change with no event. Only Linux shows them."""
     return (
-        {path for pid in other_processes() for path in mappings(pid, tuple(tops))}
+        {path for pid in processes.others() for path in mappings(pid, tuple(tops))}
         if sys.platform == "linux"
         else set()
     )
@@ -104,7 +81,7 @@ def open_for_writing(pid: int) -> list[Writer]:
 def writers(tops: Collection[str], *, mapped_too: bool = False) -> list[Writer]:
     """Of the files at or below these absolute paths. It looks at every process that this user may inspect."""
     found: list[Writer] = []
-    for pid in other_processes():
+    for pid in processes.others():
         with contextlib.suppress(OSError):
             found += _open_files(pid, tuple(tops))
             found += (
@@ -113,25 +90,11 @@ def writers(tops: Collection[str], *, mapped_too: bool = False) -> list[Writer]:
     return found
 
 
-def _working_folder_and_command(pid: int) -> tuple[str, list[str]]:
-    if sys.platform == "linux":
-        folder = os.readlink(f"/proc/{pid}/cwd")
-        with open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
-            return folder, os.fsdecode(file.read(16384)).rstrip("\0").split("\0")
-    else:
-        import psutil
-
-        try:
-            return (process := psutil.Process(pid)).cwd(), process.cmdline() or [""]
-        except psutil.Error as error:
-            raise ProcessLookupError from error
-
-
 def residents(tops: Collection[str]) -> Iterator[tuple[int, list[str]]]:
     """The processes that work in one of these folders or name one in an argument, with their commands."""
-    for pid in other_processes():
+    for pid in processes.others():
         with contextlib.suppress(OSError):
-            folder, command = _working_folder_and_command(pid)
+            folder, command = processes.working_folder(pid), processes.command(pid)
             words = (word.rpartition("=")[2] for word in command[1:50])
             named = (os.path.normpath(os.path.join(folder, word)) for word in words if word)
             if any(_is_below(path, tuple(tops)) for path in (folder, *named)):
@@ -153,13 +116,3 @@ def downstream(pid: int, among: Collection[int]) -> set[int]:
         found |= more
         fed = fed.union(*(_pipes(each, 1) for each in more))
     return found
-
-
-def ancestors(pid: int) -> set[int]:
-    """The process itself, and those that it descends from."""
-    import psutil
-
-    try:
-        return {pid, *(parent.pid for parent in psutil.Process(pid).parents())}
-    except (psutil.Error, ValueError):
-        return {pid}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from statevcs import drivers
 from statevcs.model import Change
-from statevcs.platform import holders, usage
+from statevcs.platform import holders, processes, usage
 from statevcs.workcopy.roots import Roots
 from statevcs.workcopy.rules import Rules
 
@@ -103,4 +103,4 @@ def residents(roots: Roots, spared: Collection[int], asker: int) -> list[int]:
         and os.path.basename(command[0].partition(" ")[0]).lstrip("-") not in _BYSTANDERS
         and not any(os.path.basename(word).partition(".")[0] == "statevcs" for word in command[:6])
     ]
-    return sorted(set(found) - usage.ancestors(asker)) if set(found) - {asker} else []
+    return sorted(set(found) - processes.ancestors(asker)) if set(found) - {asker} else []

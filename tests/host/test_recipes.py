@@ -15,7 +15,7 @@ from script import free_port
 from statevcs.errors import StatevcsError
 from statevcs.host import discovery, receipts, recipes
 from statevcs.host.app import App, Notice
-from statevcs.platform import supervision
+from statevcs.platform import mounts, supervision
 from statevcs.settings import config
 
 UNDO = Notice("undo", 1, "", ())
@@ -108,7 +108,8 @@ def test_a_compose_project_is_found_from_the_container_that_mounts_the_folder(da
     monkeypatch.setattr(supervision, "containers", lambda _: ["f" * 64])
     assert discovery.compose_project(str(data)) == {"project": "shop", "service": "db", "file": "/srv/a.yml"}
     assert discovery.compose_project(str(tmp_path)) == {}
-    assert supervision.mounts_part_of(r"1 2 8:1 /me/my\040data /data rw - ext4 x rw", "/home/me/my data")
+    monkeypatch.setattr(mounts, "_table", lambda _: mounts.parsed(rb"1 2 8:1 /me/my\040data /data rw - ext4"))
+    assert mounts.may_show(1, "/home/me/my data") and not mounts.may_show(1, "/home/me/other")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from statevcs.drivers.contract import Busy
 from statevcs.drivers.git import checkout
 from statevcs.model import is_within
-from statevcs.platform import programs
+from statevcs.platform import processes
 
 # An alias shows as the command that it runs. Commands that also list are left to their locks.
 _WRITERS = frozenset(
@@ -51,9 +51,9 @@ def _locks(git_dir: str, *, thoroughly: bool) -> Iterator[str]:
 
 def busy(root: str, *, to_restore: bool) -> Busy | None:
     """A lock left by a killed git stops restores, as it stops git. It must not stop capture for good."""
-    for process in programs.named("git"):
-        if command := writing_command(process.arguments, process.folder, root):
-            return Busy(f"git {command} is running (process {process.pid})", "try again when it has finished")
+    for pid, folder, arguments in processes.running("git"):
+        if command := writing_command(arguments, folder, root):
+            return Busy(f"git {command} is running (process {pid})", "try again when it has finished")
     project = checkout.at(root)
     for lock in _locks(project.git_dir, thoroughly=to_restore) if project else ():
         with contextlib.suppress(FileNotFoundError):

@@ -10,7 +10,7 @@ from statevcs.drivers.contract import Context, Driver, InPlaceWrite, OpenFile
 from statevcs.drivers.sqlite import files
 from statevcs.errors import RefusedError
 from statevcs.model import SQLITE_MAGIC, Change, Entry, Oid
-from statevcs.platform import durable, holders
+from statevcs.platform import durable, holders, processes
 from statevcs.store import layout
 
 _STOP_FIRST = (
@@ -23,7 +23,7 @@ def _user(path: str) -> int | None:
 
 
 def _locked(path: str, change: Change, context: Context) -> RefusedError:
-    who = holders.name_process(pid) if (pid := _user(path)) else "another process"
+    who = processes.described(pid) if (pid := _user(path)) else "another process"
     return RefusedError(
         f"cannot restore {change.path}: {who} has kept it locked for {context.timeout:g} s", _STOP_FIRST
     )
@@ -107,7 +107,7 @@ class SqliteDatabases(Driver):
             return _Write(path, change, context, change.new._replace(oid=fitted))
         if not context.force and (pid := _user(path)):
             raise RefusedError(
-                f"cannot restore {change.path} while {holders.name_process(pid)} has it open: {obstacle}",
+                f"cannot restore {change.path} while {processes.described(pid)} has it open: {obstacle}",
                 _STOP_FIRST,
             )
         return None

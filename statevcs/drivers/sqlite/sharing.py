@@ -8,7 +8,7 @@ import re
 
 from statevcs.drivers.sqlite import files, header, journal, memory
 from statevcs.drivers.sqlite.files import File
-from statevcs.platform import byte_locks, holders
+from statevcs.platform import holders, mounts, processes
 
 _OTHER_LOCKS = re.compile(
     r"file:.*[?&](vfs=unix-(dotfile|flock|none)|nolock=(1|on|yes|true))|-?-vfs[ =]unix-[dfn]"
@@ -17,13 +17,10 @@ _OTHER_LOCKS = re.compile(
 
 def _own_locks(pid: int, since: float) -> bool:
     """Whether the process was there when such locks were seen, or its command line asks for them."""
-    import psutil
-
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid)
-        words = process.cmdline()
+    with contextlib.suppress(OSError):
+        words = processes.command(pid)
         pairs = (f"{word} {after}" for word, after in zip(words, [*words[1:], ""], strict=True))
-        return byte_locks.started_before(pid, since) or any(map(_OTHER_LOCKS.match, pairs))
+        return processes.started_before(pid, since) or any(map(_OTHER_LOCKS.match, pairs))
     return False
 
 
@@ -40,17 +37,17 @@ def _obstacle(database: File, is_open_here: bool) -> tuple[str, str] | None:
     path = database.path
     sides = [path + files.WAL] if header.is_wal(database.head()) else []
     pid = holders.search([path], readers_too=True).get(path) if is_open_here else None
-    who = holders.name_process(pid) if pid else "another program"
+    who = processes.described(pid) if pid else "another program"
     if os.path.isdir(lock := path + files.DOT_LOCK):
         return who, f"it locks it with the folder {os.path.basename(lock)}, which a restore can't share"
     is_busy = any(map(os.path.exists, sides)) or bool(
         journal.identity(files.peek(path + files.JOURNAL, journal.HEADER) or b"")
     )
-    if is_busy and not pid and (kind := byte_locks.one_sided_filesystem(path)):
+    if is_busy and not pid and (kind := mounts.one_sided_filesystem(path)):
         return "a program beyond this mount", f"its log or journal is there, and {kind} hides its locks"
     if not pid:
         return None
-    if byte_locks.serves_filesystem(pid):
+    if processes.serves_filesystem(pid):
         return who, "it serves it through FUSE, which hides the app's locks"
     if is_busy and not holders.search([*sides, path + files.JOURNAL], readers_too=True, among=[pid]):
         is_busy = False  # they are a crashed app's

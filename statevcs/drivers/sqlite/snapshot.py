@@ -18,7 +18,7 @@ from statevcs.drivers.sqlite.files import File
 from statevcs.drivers.sqlite.trails import JournalTrail, LogTrail, LostError, Trail
 from statevcs.errors import DamagedError
 from statevcs.model import Oid
-from statevcs.platform import byte_locks
+from statevcs.platform import processes
 from statevcs.store.content import Source
 from statevcs.store.objects import ChangedWhileReadError
 
@@ -133,7 +133,7 @@ class _Snapshot:
 
     def _lets_go(self, pid: int) -> bool:
         """Whether this process has been without the lock since a commit, and so has a transaction open."""
-        return pid == self._memory.releaser or byte_locks.started_before(pid, self._memory.released_after)
+        return pid == self._memory.releaser or processes.started_before(pid, self._memory.released_after)
 
     def _remember(self, trail: Trail, stamp: files.Stamp | None, oid: Oid) -> Oid:
         """`stamp` is None if the file could have changed under the same one."""

@@ -13,7 +13,7 @@ from statevcs.engine.caller import Caller
 from statevcs.engine.repository import BusyError, Repository
 from statevcs.engine.transaction import Transaction
 from statevcs.errors import NotFoundError, RefusedError, UsageError
-from statevcs.platform import holders, processes
+from statevcs.platform import processes
 from statevcs.replies import Begun, Ended, Restored
 
 _PAUSE = 0.002
@@ -49,7 +49,7 @@ def _begin(tx: Transaction, label: str, token: str, alone: bool) -> None:
             "try again when it has finished",
         )
     caller = tx.caller
-    process = holders.name_process(caller.pid)
+    process = processes.described(caller.pid)
     name = f"{caller.name}, {process}," if caller.name else process
     pid = caller.pid if caller.detach and caller.pid else os.getpid()  # a connection dies with the daemon
     tx.batches.add(Batch(token, label, caller.owner, name, pid, processes.birth(pid), tx.head.main.id))

@@ -21,7 +21,7 @@ from statevcs.host.exec.chores import Chores
 from statevcs.host.exec.family import Family
 from statevcs.host.exec.job import Job
 from statevcs.host.exec.signals import ENDING, Signals
-from statevcs.platform import children, locks
+from statevcs.platform import children, locks, processes
 from statevcs.settings import locate
 from statevcs.text import printable
 
@@ -184,10 +184,10 @@ class Supervisor:
             self._stop = None
             self._order_guard()
         elif now > stop.deadline:
-            names = ", ".join(f"{pid} ({children.name(pid)})" for pid in self._app.heads())
+            names = ", ".join(map(processes.described, self._app.heads()))
             problem = RefusedError(
                 f"nothing was restored: the app did not stop within {stop.timeout:g} s of {name} "
-                f"(process {printable(names)})",
+                f"({printable(names)})",
                 "choose its signal with statevcs config set exec.stop_signal INT, or raise reload.timeout",
             )
         elif problem is None:
