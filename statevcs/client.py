@@ -11,12 +11,11 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, cast
 
-from statevcs.errors import DisconnectedError, NotFoundError, RefusedError, StatevcsError, from_code
-from statevcs.platform import wire
+from statevcs.connecting import Connector, failure_of
+from statevcs.errors import DisconnectedError, NotFoundError, RefusedError, StatevcsError
 from statevcs.platform.encoding import given_path, shared_path
 from statevcs.platform.launch import command_for
 from statevcs.replies import (
@@ -51,7 +50,6 @@ Paths = Sequence[str | os.PathLike[str]]
 
 _READ_ONLY = ("status", "history", "tags", "cat")
 _OFF_BY_DEFAULT = ("force", "turn", "table", "paths", "dry_run", "page")
-_START_ATTEMPTS = 3
 
 
 def connect(directory: str | os.PathLike[str] = ".", *, name: str | None = None) -> Client:
@@ -60,15 +58,6 @@ def connect(directory: str | os.PathLike[str] = ".", *, name: str | None = None)
     `name` is how `statevcs status` and error messages refer to this program.
     """
     return Client(directory, name=name)
-
-
-def _failure(output: bytes, complaint: bytes, what: str) -> StatevcsError:
-    """That of a command which was run with `--json`."""
-    try:
-        failure = json.loads(output)
-        return from_code(failure["code"], failure["error"], failure["hint"])
-    except (ValueError, KeyError):
-        return DisconnectedError(f"{what}: {complaint.decode(errors='replace').strip()}")
 
 
 class Client:
@@ -83,9 +72,7 @@ class Client:
         self.name = name or os.path.basename(sys.argv[0] if sys.argv else "") or "python"
         self._owner = os.environ.get("STATEVCS_BATCH") or os.urandom(8).hex()
         self._subscriptions: list[Subscription] = []
-        self._has_store = False
-        with self._connect():
-            self._has_store = True
+        self._connect = Connector(self.folder).connect
 
     def __enter__(self) -> Client:
         return self
@@ -97,38 +84,6 @@ class Client:
         """Ends the subscriptions. The daemon goes on watching."""
         while self._subscriptions:
             self._subscriptions.pop().close()
-
-    def _connect(self, start: bool = True) -> wire.Connection:
-        error: StatevcsError = DisconnectedError(f"no daemon is watching {self.folder}", "statevcs start")
-        for attempts_left in reversed(range(_START_ATTEMPTS + 1)):
-            if place := locate.at(self.folder):
-                locate.check_owner(place.store)
-                if connection := wire.connect(place.store):
-                    return connection
-            elif self._has_store:  # to begin a new history unasked would hide the loss
-                raise NotFoundError(
-                    f"the store of {self.folder} has gone", "put it back, or connect again for a new history"
-                )
-            if not start or not attempts_left:
-                break
-            # It may lose a race with another starter, which is as good.
-            error = self._start_daemon(place.store if place and self._has_store else None) or error
-        raise error
-
-    def _start_daemon(self, store: str | None) -> StatevcsError | None:
-        """With a `store` that has been used before, this waits for the socket and not for the first scan."""
-        command = command_for(self.folder, "start", "--json")
-        pipe = subprocess.PIPE
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
-        while True:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                output, complaint = process.communicate(timeout=0.05)
-                break
-            if store and (connection := wire.connect(store)):
-                with connection:
-                    threading.Thread(target=process.communicate, daemon=True).start()
-                    return None
-        return _failure(output, complaint, "the daemon didn't start") if process.returncode else None
 
     def _call(self, op: str, **args: object) -> Any:
         if op not in _READ_ONLY and is_in_callback(self.folder):
@@ -320,7 +275,7 @@ class Client:
         command = command_for(self.folder, "move-store", "--json", "--", given_path(path))
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode not in (0, 3):
-            raise _failure(done.stdout, done.stderr, "the store wasn't moved")
+            raise failure_of(done.stdout, done.stderr, "the store wasn't moved")
         return cast(Moved, json.loads(done.stdout))
 
     def recover(self, choice: Literal["finish", "abort"] | None = None) -> Recovered:

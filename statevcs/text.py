@@ -1,4 +1,4 @@
-"""Turns names, sizes and times into text that is safe to show."""
+"""Turns names, sizes, times and URLs into text that is safe to show."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from datetime import datetime
 # C0 and C1 controls, line and paragraph separators, bidirectional overrides, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+# The second branch takes a password with a raw slash in it, but leaves `host:8080/a@b` alone.
+_USERINFO = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/)\S*|[^\s/]+)@")
 
 
 def _escape(char: str) -> str:
@@ -49,3 +51,13 @@ def iso_time(seconds: float) -> str:
 def local_time(iso: str) -> str:
     """An ISO 8601 time as a person reads it."""
     return datetime.fromisoformat(iso).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def redact_url(text: str) -> str:
+    """`text` with the credentials of every URL masked. The user name goes too: it is often the token."""
+
+    def mask(found: re.Match[str]) -> str:
+        is_login = text.endswith("ssh://", 0, found.start()) and ":" not in found[0]
+        return found[0] if is_login else "***@"
+
+    return _USERINFO.sub(mask, text)

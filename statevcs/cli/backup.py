@@ -12,8 +12,7 @@ from statevcs.cli.invocation import Invocation, json_option, pass_invocation
 from statevcs.errors import UsageError
 from statevcs.present import outcomes
 from statevcs.replies import Pushed
-from statevcs.settings.units import redact_url
-from statevcs.text import count
+from statevcs.text import count, redact_url
 
 _HIDDEN_URL = "STATEVCS_HIDDEN_URL"
 

@@ -52,9 +52,9 @@ _SECTIONS = {
         "watch": "watching",
         "stop": "watching",
         "config": "settings",
-        "hook": "settings",
-        "service": "machine",
-        "list": "machine",
+        "hook": "hooks",
+        "service": "service",
+        "list": "listing",
         "completion": "completion",
     },
     "Upkeep": {
@@ -140,7 +140,7 @@ def _run(invocation: Invocation, arguments: list[str]) -> int:
         error.show()
         return 2
     except click.UsageError as error:
-        from statevcs.settings.units import redact_url
+        from statevcs.text import redact_url
 
         console.as_json = console.as_json or "--json" in arguments
         path = error.ctx.command_path if error.ctx else "statevcs"

@@ -12,10 +12,10 @@ from typing import Any
 import click
 
 from statevcs import drivers
-from statevcs.cli import hosting, settings
+from statevcs.cli import hooks, hosting, settings
 from statevcs.cli.invocation import Invocation, json_option, pass_invocation
 from statevcs.engine import observing
-from statevcs.engine.operations.places import check_place
+from statevcs.engine.joining import check_place
 from statevcs.errors import RefusedError, SettingsError, StatevcsError, UsageError
 from statevcs.history import passive
 from statevcs.host import recipes, survey
@@ -24,7 +24,7 @@ from statevcs.host.learning.evidence import Evidence, Setting, is_habit, when
 from statevcs.present import outcomes
 from statevcs.settings import config, units
 from statevcs.settings.patterns import patterns
-from statevcs.text import count, some
+from statevcs.text import count, redact_url, some
 from statevcs.workcopy import harm
 
 _LISTS = ("ignore", "passive", "passive_parts")
@@ -48,7 +48,7 @@ class _Setup:
 
     @property
     def _path(self) -> str:
-        return os.path.join(self._run.place.store, "config.toml")
+        return config.path_in(self._run.place.store)
 
     def _agrees(self, question: str) -> bool:
         if self._yes:
@@ -58,7 +58,7 @@ class _Setup:
 
     def _show(self, proposed: list[Setting]) -> None:
         for key, value, reason in proposed:
-            shown = config.redact_url(value) if isinstance(value, str) else value
+            shown = redact_url(value) if isinstance(value, str) else value
             self._say(f"  {key} {'+=' if key in _LISTS else '='} {json.dumps(shown, ensure_ascii=False)}")
             self._say(f"      {reason}") if reason else None
 
@@ -86,7 +86,7 @@ class _Setup:
                     self._say("  It moves the store out of the folder, where it would be taken for data.")
                 if not self._agrees("Add it?"):
                     continue
-                settings.put_in_force(self._run, list(settings.write_recipe(self._run, planned)))
+                settings.put_in_force(self._run, list(hooks.write_recipe(self._run, planned)))
                 reason = f"the {name} recipe"
                 self.applied += [Setting(key, value, reason) for key, value in planned.settings.items()]
             self.recipes.append(name)

@@ -115,7 +115,7 @@ def _look(place: Place, status: Status | None) -> Listed:
         if pid and not status:
             error = f"process {pid} did not answer in {_PATIENCE:.0f} s"
             return ill("not answering", error, f"its log is {locate.log_path(place)}")
-        listed["places"] = {each.name: each.path for each in config.load(f"{place.store}/config.toml").places}
+        listed["places"] = {each.name: each.path for each in config.load(config.path_in(place.store)).places}
         if death := daemon_death(place.store):
             return ill("daemon died", death.message, death.hint)
         if (pending := Journal(place.store).read()) and pending.stuck:

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
-import stat
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from statevcs import text
-from statevcs.engine import init, pushing, reporting, shelter
-from statevcs.engine.operations.places import check_place, mount_of
+from statevcs.engine import init, pushing, reporting, shelter, vacant
+from statevcs.engine.joining import check_place, mount_of
 from statevcs.errors import DamagedError, NotFoundError, RefusedError, StatevcsError, UsageError
 from statevcs.model import PLACES, AddedPlace, Change, Entry, Progress, State, is_within, place_of
 from statevcs.platform import durable
 from statevcs.settings import config, locate, places
 from statevcs.settings.locate import STORE_NAME, Place
-from statevcs.store import layout, log
+from statevcs.store import git_files, layout, log
 from statevcs.store.backup import manifest as manifests
 from statevcs.store.backup import record, remotes, scratch
 from statevcs.store.backup.contract import Options, Parcel, Remote, TransferError
@@ -29,6 +27,7 @@ from statevcs.store.reach import Reach
 from statevcs.store.refs import DISK, MAIN, REDO, list_refs
 from statevcs.store.store import Store
 from statevcs.store.trees import Tree
+from statevcs.text import redact_url
 from statevcs.workcopy.journal import Intent
 from statevcs.workcopy.rules import DEFAULT_IGNORE
 from statevcs.workcopy.working_copy import WorkingCopy
@@ -47,7 +46,7 @@ def clone(
     if "://" in directory:
         raise UsageError("the folder looks like a URL", "the URL comes first: statevcs clone URL DIR")
     url = remotes.address(url, locate.working_folder())
-    name, folder = config.redact_url(url), locate.real(directory)
+    name, folder = redact_url(url), locate.real(directory)
     place = Place(folder, locate.real(store_path) if store_path else os.path.join(folder, STORE_NAME))
     added = _added_places(place, paths or {})
     with _new_place(place), contextlib.ExitStack() as stack:
@@ -60,12 +59,12 @@ def clone(
         tree = store.tree(head.disk)
         _check_names(tree, added)
         _write_settings(place, manifest, tree, url, added)
-        stack.enter_context(_vacant([each.path for each in added]))
+        stack.enter_context(vacant.filling([each.path for each in added]))
         workcopy = WorkingCopy(folder, store)
-        workcopy.configure(config.load(os.path.join(place.store, "config.toml")), progress)
+        workcopy.configure(config.load(config.path_in(place.store)), progress)
         files = _write_files(workcopy, store, head.disk, warnings)
         store.index(*states.values())
-        layout.mark_databases(place.store, list(manifest.databases))
+        git_files.show_as_text(place.store, list(manifest.databases))
         if manifest.lost:
             store.add_lost_ids(list(manifest.lost))
         origin = record.Destination([manifests.sent(manifest, parcel.commit)], head.main.id, time.time())
@@ -107,7 +106,7 @@ def _added_places(home: Place, paths: Mapping[str, str]) -> tuple[AddedPlace, ..
         if not os.path.isdir(parent := os.path.dirname(path)):
             raise NotFoundError(f"there is no folder {parent}", "check the path, or create it first")
         check_place(home, added, path)
-        _refuse_unless_vacant(path)
+        vacant.check(path)
         added += (AddedPlace(name, path, mount_of(path, home.folder)),)
     return added
 
@@ -164,51 +163,12 @@ def _fetch(there: Remote, work: scratch.Scratch, backups: list[str]) -> tuple[Pa
     raise RefusedError(f"{there.name} is not a statevcs backup", "statevcs push URL makes one")
 
 
-def _content(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in os.listdir(folder) if name != "lost+found"]
-
-
-def _delete(path: str) -> None:
-    if os.path.islink(path) or not os.path.isdir(path):
-        durable.remove(path)
-        return
-    os.chmod(path, 0o700)
-    for parent, folders, _ in os.walk(path):
-        for each in (os.path.join(parent, name) for name in folders):
-            if not os.path.islink(each):
-                os.chmod(each, 0o700)  # a read-only folder can't be emptied
-    shutil.rmtree(path)
-
-
-def _refuse_unless_vacant(path: str, hint: str = "name a new path") -> None:
-    if os.path.lexists(path) and (not os.path.isdir(path) or _content(path)):
-        raise RefusedError(f"{path} is there already, and is not an empty folder", hint)
-
-
-@contextlib.contextmanager
-def _vacant(paths: Sequence[str], hint: str = "name a new path") -> Iterator[None]:
-    """Each must be absent, or an empty folder. On any failure they are put back as they were found."""
-    for path in paths:
-        _refuse_unless_vacant(path, hint)
-    modes = {path: stat.S_IMODE(os.stat(path).st_mode) if os.path.isdir(path) else None for path in paths}
-    try:
-        yield
-    except BaseException:
-        for path, mode in reversed(modes.items()):
-            with contextlib.suppress(OSError):
-                for each in [path] if mode is None else _content(path):
-                    _delete(each)
-                if mode is not None:
-                    os.chmod(path, mode)
-        raise
-
-
 @contextlib.contextmanager
 def _new_place(place: Place) -> Iterator[None]:
     """An empty folder with an empty store."""
     is_unfinished = os.path.isdir(f"{place.store}/objects") and not layout.exists(place.store)
     hint = "if a clone into it was killed, delete it" if is_unfinished else "name a new folder"
-    with _vacant([place.folder, place.store], hint):
+    with vacant.filling([place.folder, place.store], hint):
         before = locate.at(place.folder)
         init.found(place.folder, place.store)
         try:
@@ -234,7 +194,7 @@ def _write_settings(
     own = rules[len(DEFAULT_IGNORE) :] if rules[: len(DEFAULT_IGNORE)] == DEFAULT_IGNORE else rules
     carried = {key: value for key, value in manifest.settings.items() if key in pushing.CARRIED_SETTINGS}
     values = {**carried, "ignore": list(own) or None, "places": places.written(added), "remote.url": url}
-    config.update(os.path.join(place.store, "config.toml"), values)
+    config.update(config.path_in(place.store), values)
 
 
 def _write_files(workcopy: WorkingCopy, store: Store, state: State, warnings: list[str]) -> int:

@@ -10,7 +10,7 @@ from statevcs.model import is_within
 from statevcs.platform import locks
 from statevcs.settings import locate
 from statevcs.settings.locate import STORE_NAME, Place
-from statevcs.store import layout
+from statevcs.store import git_files, layout
 
 
 def _check_folder(folder: str, force: bool) -> None:
@@ -91,7 +91,7 @@ def found(directory: str, store: str | None = None, *, force: bool = False) -> t
     is_new = not layout.exists(place.store)
     if is_new:
         layout.create(place.store)
-    layout.refresh_git_config(place.store)
+    git_files.refresh(place.store)
     locate.register(place)
     shelter.mend(place)
     return place, is_new

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping
 
@@ -15,13 +14,13 @@ from statevcs.errors import RefusedError, StatevcsError, explain
 from statevcs.model import Oid, is_within
 from statevcs.platform import locks
 from statevcs.settings import config
-from statevcs.store import layout
+from statevcs.store import git_files, layout
 from statevcs.store.backup import manifest as manifests
 from statevcs.store.backup import record, remotes, scratch
 from statevcs.store.backup.contract import ELSEWHERE, Found, Options, Parcel, Remote, TransferError
 from statevcs.store.backup.manifest import Manifest
 from statevcs.store.backup.record import Destination, Sent
-from statevcs.text import printable
+from statevcs.text import printable, redact_url
 
 CARRIED_SETTINGS = (
     "passive",
@@ -45,7 +44,7 @@ def back_up(
     repo: Repository, caller: Caller, url: str, options: Options, *, drop_lost: bool
 ) -> tuple[Destination, bool]:
     """How the backup now stands, and whether anything was sent. A failure is recorded for `status`."""
-    store, name = repo.place.store, config.redact_url(url)
+    store, name = repo.place.store, redact_url(url)
     with _only_push(store, caller):
         destination = record.read(store).get(name, Destination())
         if not options.is_attended and _is_fresh(repo, destination):
@@ -96,7 +95,7 @@ def _tidy(there: Remote) -> str | None:
 
 @contextlib.contextmanager
 def _only_push(store: str, caller: Caller) -> Iterator[None]:
-    lock = locks.Lock(store, "push.flock")
+    lock = locks.push_lock(store)
     while not lock.acquire(wait=False):
         caller.progress(f"Waiting for the push by process {lock.note()}", 0, 0)
         time.sleep(0.05)
@@ -132,12 +131,6 @@ def _is_fresh(repo: Repository, destination: Destination) -> bool:
     return False
 
 
-def _databases(store: str) -> list[str]:
-    with contextlib.suppress(FileNotFoundError), open(f"{store}/info/attributes", "rb") as file:
-        return [os.fsdecode(path) for path in re.findall(rb"^/(\S+) diff=sqlite$", file.read(), re.M)]
-    return []
-
-
 def _snapshot(repo: Repository, caller: Caller, work: scratch.Scratch) -> tuple[Parcel, str, int]:
     """The store at one instant, with its stamp and its current step. No lock outlasts this."""
     store = repo.store
@@ -151,7 +144,7 @@ def _snapshot(repo: Repository, caller: Caller, work: scratch.Scratch) -> tuple[
         version, forgotten = layout.verify(store.path)[1], record.last_forget(store.path)
         work.hold(store.objects)
     timeline = manifests.timeline_of(log.splitlines())
-    databases, settings = _databases(store.path), _settings(repo)
+    databases, settings = git_files.shown_as_text(store.path), _settings(repo)
     manifest = Manifest(store.id, next_id, lost, databases, settings, refs, timeline, head.disk.tree, version)
     return work.pack_up(manifest, repo.place.folder, forgotten), stamp, head.main.id
 

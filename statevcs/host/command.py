@@ -13,8 +13,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from statevcs.errors import StatevcsError, explain
-from statevcs.settings.units import redact_url
-from statevcs.text import iso_time, printable
+from statevcs.text import iso_time, printable, redact_url
 
 LOG_LIMIT = 1 << 20
 _LOG_KEPT = 64 << 10

@@ -14,6 +14,7 @@ from statevcs.errors import NotFoundError, UsageError
 from statevcs.host import receipts
 from statevcs.platform import durable
 from statevcs.settings import config, units
+from statevcs.text import redact_url
 
 _COMMANDS = ("reload.before", "reload.after", "reload.ready", "flush.command", "change.command")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
@@ -126,7 +127,7 @@ def write(planned: Plan, config_path: str) -> dict[str, Any]:
     receipts.write(config_path, planned.recipe.name, settings)
     config.update(config_path, settings, merge=True)
     return {
-        key: config.redact_url(value) if isinstance(value, str) else value
+        key: redact_url(value) if isinstance(value, str) else value
         for key, value in settings.items()
         if value is not None
     }

@@ -12,8 +12,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from statevcs.errors import StatevcsError
-from statevcs.settings.units import redact_url
-from statevcs.text import printable
+from statevcs.text import printable, redact_url
 from statevcs.version import __version__
 
 

@@ -31,13 +31,13 @@ def as_typed(word: str) -> str:
 
 
 def shared_path(path: str) -> str:
-    """A path of this process as the daemon spells it."""
-    return os.fsencode(path).decode(errors="surrogateescape")
+    """A path of this process as the daemon and the store spell it."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="surrogateescape")
 
 
 def local_path(path: str) -> str:
-    """A path that the daemon spelled, as this process must spell it to open the file."""
-    return os.fsdecode(path.encode(errors="surrogateescape"))
+    """A path that they spelled, as this process must spell it to open the file."""
+    return path if path.isascii() else os.fsdecode(path.encode(errors="surrogateescape"))
 
 
 def given_path(path: "str | os.PathLike[str]") -> str:

@@ -110,6 +110,11 @@ def pack_lock(store: str) -> Lock:
     return Lock(store, "pack.flock")
 
 
+def push_lock(store: str) -> Lock:
+    """Held for the whole of a backup. Take it before the pack lock."""
+    return Lock(store, "push.flock")
+
+
 def daemon_lock(store: str) -> Lock:
     return Lock(store, "daemon.flock")
 

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 from statevcs.errors import SettingsError
 from statevcs.model import AddedPlace
 from statevcs.platform import durable
-from statevcs.settings import places, units
-from statevcs.settings.units import redact_url as redact_url
-from statevcs.text import printable
+from statevcs.settings import places, toml_file, units
+from statevcs.text import printable, redact_url
 
 _MAX_FILE_SIZE = 1 << 20
 _NO_LIMIT = ("none", "never", "off", "unlimited")
@@ -119,6 +118,10 @@ class Settings:
     remote_url: str | None = None
     remote_every: float | None = None
     remote_max_file_size: int | None = None
+
+
+def path_in(store: str) -> str:
+    return os.path.join(store, "config.toml")
 
 
 def load(path: str) -> Settings:
@@ -271,7 +274,7 @@ def _read(path: str, data: bytes | None = None) -> dict[str, object]:
     data = _content(path) if data is None else data
     values: dict[str, object] = {}
     try:
-        for key, value in _flatten(units.toml_document(data) if data else {}, ""):
+        for key, value in _flatten(toml_file.document(data) if data else {}, ""):
             if key in values:
                 raise SettingsError(f"{key} is set twice", "remove one of them in an editor")
             values[key] = value
@@ -301,7 +304,7 @@ def _editing(path: str) -> Iterator[dict[str, object]]:
         before = _read(path, data := _content(path))
         yield (values := dict(before))
         if repr(values) != repr(before):  # not the values themselves: true equals 1
-            source = units.toml_source(data)
+            source = toml_file.text(data)
             data = (editing.edited(source, before, values) if source else editing.written(values)).encode()
             if len(data) > _MAX_FILE_SIZE:
                 raise _error(path, "would be larger than 1 MiB", "use fewer, wider patterns")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Mapping
 
@@ -16,7 +15,7 @@ class CurrentSettings:
     """After a bad edit of the file, the last good settings stay in force, and `error` says what is wrong."""
 
     def __init__(self, store: str, overrides: Mapping[str, object]) -> None:
-        self.path = os.path.join(store, "config.toml")
+        self.path = config.path_in(store)
         self.values = Settings()
         self.error: SettingsError | None = None
         self.were_ever_good = False

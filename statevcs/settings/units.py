@@ -1,4 +1,4 @@
-"""Reads settings as people write them: counts, sizes, durations, signals, URLs, patterns and TOML.
+"""Reads settings as people write them: counts, sizes, durations, signals, URLs and patterns.
 
 A reader raises SettingsError with the cause alone. Its caller knows the file and the key.
 """
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from statevcs.errors import SettingsError
 from statevcs.settings.patterns import is_pattern
-from statevcs.text import printable
+from statevcs.text import printable, redact_url
 
 CURLY_QUOTES = "“”„‘’"
 # Waits are handed to calls that overflow on huge values.
@@ -34,18 +34,6 @@ _SECONDS = {
     )
     for name in names.split()
 }
-# The second branch takes a password with a raw slash in it, but leaves `host:8080/a@b` alone.
-_USERINFO = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/)\S*|[^\s/]+)@")
-
-
-def redact_url(text: str) -> str:
-    """`text` with the credentials of every URL masked. The user name goes too: it is often the token."""
-
-    def mask(found: re.Match[str]) -> str:
-        is_login = text.endswith("ssh://", 0, found.start()) and ":" not in found[0]
-        return found[0] if is_login else "***@"
-
-    return _USERINFO.sub(mask, text)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
@@ -227,43 +215,3 @@ def file_parts(value: object) -> tuple[str, ...]:
             )
         patterns([found[1]])
     return tuple(lines)
-
-
-def toml_source(data: bytes) -> str:
-    """TOML as editors save it: with a byte-order mark, in UTF-16, with any line ends."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        encoding = "utf-32" if data.startswith(b"\xff\xfe\0\0") else "utf-16"
-    else:
-        encoding = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8-sig"
-    try:
-        return re.sub("\r\n?", "\n", data.decode(encoding))
-    except UnicodeDecodeError as error:
-        number = data.count(b"\n", 0, error.start) + 1
-        raise SettingsError(f"line {number} is not UTF-8", "save the file as UTF-8") from None
-
-
-def toml_document(data: bytes) -> dict[str, object]:
-    import tomllib
-
-    source = toml_source(data)
-    try:
-        return tomllib.loads(source)
-    except ValueError as error:
-        found = re.search(r"at line (\d+)", str(error))
-        lines = source.rstrip("\n").split("\n")
-        line = lines[min(int(found[1]), len(lines)) - 1] if found else lines[-1]
-        raise SettingsError(f"is not valid TOML: {error}", _syntax_hint(line)) from None
-
-
-def _syntax_hint(line: str) -> str:
-    """The line itself is never quoted: it may hold a password."""
-    for sign, hint in (
-        (f"[{CURLY_QUOTES}]", 'that line has curly quotes: replace them with straight ones (")'),
-        ("[\xa0\u2009\u200b\u202f\ufeff]", "that line has an invisible character: type its spaces again"),
-        (r'"[^"]*\\[^"\\]', "a backslash is kept as it is only in 'single quotes'"),
-        (r"=\s*(?![\d_]+\s*(#|$))[^\s\"'\[{]", 'put the value in quotes, as in reload.timeout = "30s"'),
-        (r"^\s*[\w.]+\s*:", "write KEY = VALUE, with an equals sign"),
-    ):
-        if re.search(sign, line):
-            return hint
-    return "correct it in an editor, or delete the file to get the defaults"

@@ -9,17 +9,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import struct
 from collections.abc import Callable
 
 from statevcs.model import Oid
 from statevcs.platform import durable
-from statevcs.store import loose, packfile
+from statevcs.store import loose, pack_format, packfile
 
 PREFIX = "chunks"
 FULL = 256 << 20
 """A pack is ended at this size, so that taking one chunk out of it never rewrites more."""
-_TABLE = 8 + 256 * 4
 _LONGEST = 1 << 20
 _FEW = 32  # so many are left loose: each pack makes every later search a little longer
 
@@ -79,19 +77,10 @@ class ChunkPack:
         with open(self._stem + ".idx", "rb") as file:
             return file.read()
 
-    def _offset(self, oid: Oid) -> int | None:
-        index = self._index
-        first, last = struct.unpack_from(">II", index, 4 + 4 * oid[0])
-        at = index.find(oid, _TABLE + 20 * (first if oid[0] else 0), _TABLE + 20 * last)
-        if at < 0:
-            return None
-        total = int.from_bytes(index[_TABLE - 4 : _TABLE])
-        return int(struct.unpack_from(">I", index, _TABLE + 24 * total + (at - _TABLE) // 5)[0])
-
     def read(self, oid: Oid) -> tuple[bytes, bytes] | None:
         """The entry as it is packed, and the chunk. None if this pack has no sound copy, or has gone."""
         try:
-            if (offset := self._offset(oid)) is None:
+            if (offset := pack_format.offset_of(self._index, oid)) is None:
                 return None
             fd = os.open(self._stem + ".pack", os.O_RDONLY)
             try:
@@ -100,6 +89,6 @@ class ChunkPack:
             finally:
                 os.close(fd)
             _, data, length = packfile.decode_entry(packed)
-        except (FileNotFoundError, struct.error, ValueError):
+        except (FileNotFoundError, ValueError):
             return None
         return (packed[:length], data) if loose.oid_of("blob", data) == oid else None

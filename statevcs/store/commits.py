@@ -9,12 +9,13 @@ from statevcs.errors import DamagedError
 from statevcs.model import Oid, State, StepKind
 from statevcs.text import printable
 
+AUTHOR = "statevcs <statevcs@localhost>"
 _REQUIRED = ("State-Id", "Kind", "Depth", "Time")
 
 
 def _signature(seconds: float) -> str:
     offset = time.strftime("%z", time.localtime(seconds))[:5]
-    return f"statevcs <statevcs@localhost> {int(seconds)} {offset}"
+    return f"{AUTHOR} {int(seconds)} {offset}"
 
 
 def _split(data: bytes) -> tuple[dict[str, str], str, dict[str, str]]:

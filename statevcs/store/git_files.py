@@ -59,6 +59,13 @@ def show_as_text(store: str, paths: Iterable[str]) -> None:
     _add_attributes(store, [b"/" + re.sub(rb"[^\w./-]", b"?", os.fsencode(path)) for path in paths])
 
 
+def shown_as_text(store: str) -> list[str]:
+    """The patterns that `show_as_text` has added."""
+    with contextlib.suppress(FileNotFoundError), open(f"{store}/info/attributes", "rb") as file:
+        return [os.fsdecode(path) for path in re.findall(rb"^/(\S+) diff=sqlite$", file.read(), re.M)]
+    return []
+
+
 def _add_attributes(store: str, patterns: Iterable[bytes]) -> None:
     attributes = os.path.join(store, "info", "attributes")
     known = b""

@@ -17,9 +17,6 @@ FORMAT = 2
 _FOLDERS = ("objects/pack", "refs/heads", "refs/tags", "refs/statevcs", "info", "cache", "tmp")
 
 
-refresh_git_config, mark_databases = git_files.refresh, git_files.show_as_text
-
-
 class Format(NamedTuple):
     id: str
     """The store's copies and clones share it."""

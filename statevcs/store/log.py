@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 
 from statevcs.model import Oid
 from statevcs.platform import durable
+from statevcs.platform.encoding import local_path, shared_path
 from statevcs.store.refs import Moves
 
 NAME = "timeline"
@@ -22,11 +23,11 @@ NAME = "timeline"
 
 def _stored(ref: str) -> str:
     """A ref's name is a file's, whose bytes are logged as UTF-8 whatever this process's locale."""
-    return os.fsencode(ref.removeprefix("refs/")).decode(errors="surrogateescape")
+    return shared_path(ref.removeprefix("refs/"))
 
 
 def _local(name: str) -> str:
-    return "refs/" + (name if name.isascii() else os.fsdecode(name.encode(errors="surrogateescape")))
+    return "refs/" + local_path(name)
 
 
 @dataclass(frozen=True)

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
 
 from statevcs.errors import DamagedError
 from statevcs.model import Meta, Owner
+from statevcs.platform.encoding import local_path, shared_path
 
 _DEFAULTS = ("file_mode", "program_mode", "folder_mode", "root_mode")
-
-
-def _stored(path: str) -> str:
-    """A path's bytes read as UTF-8, whatever this process's locale."""
-    return path if path.isascii() else os.fsencode(path).decode(errors="surrogateescape")
 
 
 def _local(path: str) -> str:
     if {"", ".", ".."}.intersection(path.split("/")) or "\0" in path:
         raise ValueError(f"it holds the unsafe path {path}")
-    return path if path.isascii() else os.fsdecode(path.encode(errors="surrogateescape"))
+    return local_path(path)
 
 
 def _owner(text: str) -> Owner:
@@ -30,14 +25,14 @@ def _owner(text: str) -> Owner:
 def encode(meta: Meta) -> bytes:
     record: dict[str, object] = {
         **{name: f"{getattr(meta, name):04o}" for name in _DEFAULTS},
-        "modes": {_stored(path): f"{mode:04o}" for path, mode in meta.modes.items()},
+        "modes": {shared_path(path): f"{mode:04o}" for path, mode in meta.modes.items()},
         "ignore": meta.ignore,
-        "skipped": {_stored(path): reason for path, reason in meta.skipped.items()},
+        "skipped": {shared_path(path): reason for path, reason in meta.skipped.items()},
     }
     if meta.places:
         record["places"] = meta.places
     if meta.owners:
-        record["owners"] = {_stored(path): f"{uid}:{gid}" for path, (uid, gid) in meta.owners.items()}
+        record["owners"] = {shared_path(path): f"{uid}:{gid}" for path, (uid, gid) in meta.owners.items()}
     # One item a line, so that a change to it makes a short `git diff`.
     return json.dumps(record, sort_keys=True, separators=(",\n", ": ")).encode() + b"\n"
 

@@ -19,12 +19,11 @@ from isal import isal_zlib
 from statevcs.errors import DamagedError
 from statevcs.model import Oid
 from statevcs.platform import durable
+from statevcs.store import pack_format
 from statevcs.store.loose import compress
 from statevcs.store.parallel import Syncer
 
-_CODES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
-_KINDS = {code: kind for kind, code in _CODES.items()}
-_INDEX_HEADER = b"\xfftOc\0\0\0\2"
+_CODES = {kind: code for code, kind in pack_format.KINDS.items()}
 _BUFFER_SIZE = 1 << 20
 CHUNK_OVERHEAD = 256
 """The most by which a chunk's entry is longer than the chunk."""
@@ -42,11 +41,10 @@ def _header(kind: str, size: int) -> bytes:
 
 def entry_header(entry: bytes) -> tuple[str, int, int]:
     """The kind, the size, and where the compressed data starts. Raises ValueError for anything else."""
-    start = next((at + 1 for at, byte in enumerate(entry[:10]) if byte < 128), 0)
-    if not start or entry[0] >> 4 & 7 not in _KINDS:
-        raise ValueError("not a whole object")
-    size = (entry[0] & 15) + sum((byte & 127) << (4 + 7 * at) for at, byte in enumerate(entry[1:start]))
-    return _KINDS[entry[0] >> 4 & 7], size, start
+    with contextlib.suppress(LookupError):
+        code, size, _, start = pack_format.header_at(entry, 0)
+        return pack_format.KINDS[code], size, start
+    raise ValueError("not a whole object")
 
 
 def decode_entry(entry: bytes) -> tuple[str, bytes, int]:
@@ -127,7 +125,7 @@ class PackWriter:
         counts = [0] * 256
         for oid in oids:
             counts[oid[0]] += 1
-        index = bytearray(_INDEX_HEADER + struct.pack(">256I", *itertools.accumulate(counts)))
+        index = bytearray(pack_format.INDEX_HEADER + struct.pack(">256I", *itertools.accumulate(counts)))
         index += b"".join(oids)
         for start in (0, 4):  # the CRCs, then the offsets
             for oid in oids:
@@ -152,21 +150,39 @@ def install(pack: str, index: str, stem: str) -> None:
         durable.sync(os.path.dirname(stem))
 
 
-def packed_oids(index_path: str) -> list[Oid]:
-    with open(index_path, "rb") as file:
+def adopt(pack: str, index: str, stem: str) -> None:
+    """Installs a pack that git or libgit2 has made."""
+    for path in (pack, index):
+        os.chmod(path, 0o600)
+        durable.sync(path)
+    install(pack, index, stem)
+
+
+def checksum(pack: str) -> str | None:
+    """That which a pack ends with, or None if its content doesn't match."""
+    with open(pack, "rb") as file:
+        digest, left = hashlib.sha1(), os.fstat(file.fileno()).st_size - 20
+        while left > 0 and (data := file.read(min(left, _BUFFER_SIZE))):
+            digest.update(data)
+            left -= len(data)
+        return digest.hexdigest() if file.read() == digest.digest() else None
+
+
+def _sound_index(path: str) -> bytes:
+    with open(path, "rb") as file:
         index = file.read()
-    if not index.startswith(_INDEX_HEADER) or hashlib.sha1(index[:-20]).digest() != index[-20:]:
-        raise DamagedError(f"the pack index {os.path.basename(index_path)} is damaged")
-    start = len(_INDEX_HEADER) + 1024
-    (total,) = struct.unpack_from(">I", index, start - 4)
-    return [index[at : at + 20] for at in range(start, start + 20 * total, 20)]
+    if not index.startswith(pack_format.INDEX_HEADER) or hashlib.sha1(index[:-20]).digest() != index[-20:]:
+        raise DamagedError(f"the pack index {os.path.basename(path)} is damaged")
+    return index
+
+
+def packed_oids(index_path: str) -> list[Oid]:
+    return pack_format.oids(_sound_index(index_path))
 
 
 def entry_sizes(stem: str) -> dict[Oid, int]:
     """The bytes that each object takes in a pack of under 2 GiB."""
-    oids = packed_oids(stem + ".idx")
-    with open(stem + ".idx", "rb") as file:
-        file.seek(len(_INDEX_HEADER) + 1024 + 24 * len(oids))
-        placed = sorted(zip(struct.unpack(f">{len(oids)}I", file.read(4 * len(oids))), oids, strict=True))
+    index = _sound_index(stem + ".idx")
+    placed = sorted(zip(pack_format.offsets(index), pack_format.oids(index), strict=True))
     ends = [*(offset for offset, _ in placed[1:]), os.path.getsize(stem + ".pack") - 20]
     return {oid: end - offset for (offset, oid), end in zip(placed, ends, strict=False)}

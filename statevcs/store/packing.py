@@ -118,10 +118,7 @@ def _build(objects: Objects, wanted: dict[Oid, bytes], progress: Progress) -> st
         # The index was made by resolving and hashing each object in the pack.
         if set(packfile.packed_oids(index)) != wanted.keys():
             raise DamagedError("a new pack doesn't hold what it should, so nothing was deleted")
-        for path in (pack, index):
-            os.chmod(path, 0o600)
-            durable.sync(path)
-        packfile.install(pack, index, os.path.join(objects.pack_folder, name))
+        packfile.adopt(pack, index, os.path.join(objects.pack_folder, name))
     finally:
         shutil.rmtree(work, ignore_errors=True)
     if content > _SEALED:

@@ -12,8 +12,14 @@ from statevcs.store.objects import Objects
 CHUNK = b"/"
 """In place of a file name, for a chunk."""
 _CHUNK_TREE = b"//"
-_ROW = re.compile(rb"(\d+) ([^\0]+)\0(.{20})", re.S)
+TREE_ROW = re.compile(rb"(\d+) ([^\0]+)\0(.{20})", re.S)
+"""A mode, a name and an id."""
 _LINK = re.compile(rb"^(?:tree|parent|object) ([0-9a-f]{40})$", re.M)
+
+
+def links(data: bytes) -> list[Oid]:
+    """What a commit or a tag names. A commit's tree comes first."""
+    return [bytes.fromhex(link.decode()) for link in _LINK.findall(data.partition(b"\n\n")[0])]
 
 
 class Reach:
@@ -43,7 +49,7 @@ class Reach:
             new.append(oid)
             kind, data = self._objects.read_any(oid)
             if kind == "tree":
-                for mode, below, child in _ROW.findall(data):
+                for mode, below, child in TREE_ROW.findall(data):
                     if child in found:
                         if found[child] == CHUNK and name != _CHUNK_TREE:  # also the whole of some file
                             found[child] = below
@@ -58,7 +64,6 @@ class Reach:
             elif kind == "blob":
                 follow(oid)
             else:
-                links = _LINK.findall(data.partition(b"\n\n")[0])
-                waiting += [(bytes.fromhex(link.decode()), b"") for link in reversed(links)]
+                waiting += [(link, b"") for link in reversed(links(data))]
                 self._progress("Counting objects", len(found), 0)
         return new

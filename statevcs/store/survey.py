@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import time
 from dataclasses import dataclass, field
 
 from statevcs.errors import DamagedError
 from statevcs.model import MAX_DEPTH, Oid, Progress, State, join
-from statevcs.store import packing, pointers, ref_locks
+from statevcs.store import packfile, packing, pointers, ref_locks
 from statevcs.store.chunk_tree import Piece
 from statevcs.store.listings import FOLDER, META
 from statevcs.store.refs import DISK, MAIN, REDO, TAGS, holds_states
@@ -44,12 +43,7 @@ class Survey:
 def _is_whole_pack(store: Store, name: str) -> bool:
     try:
         packing.members(store.objects, name)
-        with open(os.path.join(store.objects.pack_folder, name + ".pack"), "rb") as file:
-            digest, left = hashlib.sha1(), os.fstat(file.fileno()).st_size - 20
-            while left > 0 and (chunk := file.read(min(left, 1 << 20))):
-                digest.update(chunk)
-                left -= len(chunk)
-            return digest.digest() == file.read()
+        return bool(packfile.checksum(os.path.join(store.objects.pack_folder, name + ".pack")))
     except (DamagedError, FileNotFoundError):
         return False
 

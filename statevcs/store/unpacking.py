@@ -12,7 +12,7 @@ from statevcs.errors import DamagedError
 from statevcs.model import Oid
 from statevcs.store import loose
 from statevcs.store.objects import Objects
-from statevcs.store.pack_reader import KINDS, header_at, patched
+from statevcs.store.pack_format import KINDS, header_at, patched
 
 _HEADER_SIZE = 12
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import marshal
 import os
 import struct
-import zlib
 
-from statevcs.platform import durable
+from statevcs.platform import caches, durable
 
 _STAMP = struct.Struct("<QqqQI")
 _SECOND = 1_000_000_000
@@ -45,18 +42,12 @@ class StatCache:
 
     def __init__(self, store: str) -> None:
         self._path = os.path.join(store, "cache", "stat")
-        self.folders: dict[str, dict[str, bytes]] = {}
+        self.folders: dict[str, dict[str, bytes]] = caches.load(self._path, _VERSION) or {}
         self.is_changed = False
-        with contextlib.suppress(OSError, ValueError, EOFError, TypeError), open(self._path, "rb") as file:
-            check, body = file.read(len(_VERSION) + 4), file.read()
-            if check == _VERSION + zlib.crc32(body).to_bytes(4):
-                self.folders = marshal.loads(body)
 
     def save(self) -> None:
         if self.is_changed:
-            body = marshal.dumps(self.folders)
-            with contextlib.suppress(OSError):
-                durable.replace(self._path, _VERSION + zlib.crc32(body).to_bytes(4) + body, synced=False)
+            caches.save(self._path, _VERSION, self.folders)
             self.is_changed = False
 
     def clear(self) -> None:

@@ -11,6 +11,7 @@ import pytest
 
 from statevcs.errors import SettingsError
 from statevcs.settings import config
+from statevcs.text import redact_url
 
 
 @pytest.fixture
@@ -133,7 +134,7 @@ def test_a_password_is_never_shown(file, login):
 
 def test_urls_without_a_password_are_left_alone():
     for url in ("ssh://git@host/a", "git@host:a.git", "http://host:80/a@b"):
-        assert config.redact_url(url) == url
+        assert redact_url(url) == url
 
 
 def test_loading_defaults_and_an_app_that_is_not_told_import_nothing_heavy(file):

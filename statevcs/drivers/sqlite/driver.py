@@ -11,7 +11,7 @@ from statevcs.drivers.sqlite import files
 from statevcs.errors import RefusedError
 from statevcs.model import SQLITE_MAGIC, Change, Entry, Oid
 from statevcs.platform import durable, holders, processes
-from statevcs.store import layout
+from statevcs.store import git_files
 
 _STOP_FIRST = (
     "close the app and try again, or run it as `statevcs exec -- COMMAND`, which stops it for a restore"
@@ -86,7 +86,7 @@ class SqliteDatabases(Driver):
         return files.side_stamp(path)
 
     def note_stored(self, store: str, paths: Sequence[str]) -> None:
-        layout.mark_databases(store, list(paths))
+        git_files.show_as_text(store, list(paths))
 
     def prepare(self, path: str, change: Change, context: Context) -> InPlaceWrite | None:
         if not files.is_database(path):

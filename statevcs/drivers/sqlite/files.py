@@ -14,7 +14,7 @@ import threading
 import time
 from typing import NamedTuple
 
-from statevcs.drivers.contract import unreadable
+from statevcs.drivers.contract import read_at, unreadable
 from statevcs.drivers.sqlite import header
 from statevcs.model import SQLITE_MAGIC
 from statevcs.platform import byte_locks
@@ -70,10 +70,7 @@ class File(NamedTuple):
     fd: int
 
     def read_at(self, offset: int, length: int) -> bytes:
-        try:
-            return os.pread(self.fd, length, offset)
-        except OSError as error:
-            raise unreadable(error) from None
+        return read_at(self.fd, offset, length)
 
     def stamp(self) -> Stamp:
         return Stamp.of(os.fstat(self.fd))

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import marshal
 import os
 import zlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from statevcs.drivers.sqlite.files import Stamp
 from statevcs.drivers.sqlite.wal import Position
 from statevcs.model import Oid
-from statevcs.platform import durable
+from statevcs.platform import caches
 
 _VERSION = b"sqlite1"
 _WORTH_SAVING = 4 << 20  # a smaller database is read again in less time than saving this takes
@@ -58,20 +56,13 @@ def _file(store: str, path: str) -> str:
 
 def load(store: str, path: str) -> Reading | None:
     """The reading that another process left, so that commands without a daemon follow the log too."""
-    with (
-        contextlib.suppress(OSError, ValueError, EOFError, TypeError),
-        open(_file(store, path), "rb") as file,
-    ):
-        check, body = file.read(len(_VERSION) + 4), file.read()
-        if check == _VERSION + zlib.crc32(body).to_bytes(4):
-            stamp, position, oid = marshal.loads(body)
-            return Reading(Stamp(*stamp), position and Position(*position), oid)
+    if saved := caches.load(_file(store, path), _VERSION):
+        stamp, position, oid = saved
+        return Reading(Stamp(*stamp), position and Position(*position), oid)
     return None
 
 
 def save(store: str, path: str, reading: Reading) -> None:
     if max(reading.stamp.size, reading.position.end if reading.position else 0) > _WORTH_SAVING:
-        position: Any = reading.position and tuple(reading.position)
-        body = marshal.dumps((tuple(reading.stamp), position, reading.oid))
-        with contextlib.suppress(OSError):
-            durable.replace(_file(store, path), _VERSION + zlib.crc32(body).to_bytes(4) + body, synced=False)
+        position = reading.position and tuple(reading.position)
+        caches.save(_file(store, path), _VERSION, (tuple(reading.stamp), position, reading.oid))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import shutil
-import stat
 import time
 from collections.abc import Iterator
 
@@ -15,12 +13,13 @@ from statevcs.engine.caller import Caller
 from statevcs.engine.repository import Repository
 from statevcs.errors import RefusedError, StatevcsError
 from statevcs.host.exec.link import Link
-from statevcs.model import Progress, is_within
+from statevcs.model import is_within
 from statevcs.platform import durable, locks, processes, wire
 from statevcs.replies import Moved
 from statevcs.settings import locate, moves
 from statevcs.settings.locate import STORE_NAME, Place
 from statevcs.settings.moves import Move
+from statevcs.store.copying import copy_store
 
 _DAEMON_PATIENCE = 60.0
 
@@ -98,19 +97,19 @@ def _check(old: Place, new: Place) -> None:
 def _move(repo: Repository, caller: Caller, move: Move) -> None:
     durable.make_folder(parent := os.path.dirname(move.target))
     with contextlib.ExitStack() as stack:
-        stack.enter_context(locks.Lock(move.source, "push.flock").held())
+        stack.enter_context(locks.push_lock(move.source).held())
         stack.enter_context(locks.pack_lock(move.source).held())
         # The write lock comes late and goes last, so that nobody works on a store that has not arrived.
         writing = stack.enter_context(contextlib.ExitStack())
         stack.enter_context(moves.recorded(move))
         if os.stat(parent).st_dev != os.stat(move.source).st_dev:
-            _copy(move.source, move.staged, caller.progress, only="objects")  # while captures go on
+            copy_store(move.source, move.staged, caller.progress, only="objects")  # while captures go on
         tx = writing.enter_context(repo.locked(caller))
         tx.batches.refuse_unless_owned_by(caller.owner)
         repo.workcopy.save_cache()
         writing.enter_context(Link(move.source).following(move.target))
         if os.path.isdir(move.staged) or not _rename(move.source, move.staged):
-            _copy(move.source, move.staged, caller.progress)
+            copy_store(move.source, move.staged, caller.progress)
             _check_socket(move)
             os.rename(move.source, move.retired)
 
@@ -124,50 +123,6 @@ def _rename(source: str, target: str) -> bool:
             raise
         return False
     return True
-
-
-def _copy(source: str, target: str, progress: Progress, only: str = "") -> None:
-    """Durably. What is there from an earlier call is kept if it is unchanged."""
-    written: list[str] = []
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    durable.make_folder(target)
-    for folder, folders, names in os.walk(os.path.join(source, only), onerror=fail):
-        below = os.path.relpath(folder, source)
-        os.makedirs(there := os.path.join(target, below), 0o700, exist_ok=True)
-        written.append(there)
-        if below == "tmp":
-            folders.clear()
-            continue
-        for name in [*names, *(name for name in folders if os.path.islink(os.path.join(folder, name)))]:
-            copy = os.path.join(there, name)
-            if (below, name) != (".", "format") and _copy_file(os.path.join(folder, name), copy):
-                written.append(copy)
-                progress("Copying the store", len(written), 0)
-    durable.sync_all(written)
-    if not only:  # last, so that half a copy never passes for a store
-        with open(os.path.join(source, "format"), "rb") as file:
-            durable.replace(os.path.join(target, "format"), file.read())
-
-
-def _copy_file(path: str, copy: str) -> bool:
-    """Whether there is something new to sync. Sockets and locks belong to processes, and stay behind."""
-    try:
-        status = os.lstat(path)
-        if path.endswith(".flock") or not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
-            return False
-        if os.path.lexists(copy):
-            if (os.lstat(copy).st_size, os.lstat(copy).st_mtime_ns) == (status.st_size, status.st_mtime_ns):
-                return False
-            os.unlink(copy)
-        shutil.copy2(path, copy, follow_symlinks=False)
-    except FileNotFoundError:
-        if os.path.lexists(path):
-            raise
-        return False  # a temporary file
-    return stat.S_ISREG(status.st_mode)
 
 
 def _check_socket(move: Move) -> None:

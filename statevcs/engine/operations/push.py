@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 
 from statevcs.engine.caller import Caller
 from statevcs.engine.repository import Repository
@@ -11,7 +10,7 @@ from statevcs.errors import NotFoundError, SettingsError
 from statevcs.replies import Pushed
 from statevcs.settings import config, locate
 from statevcs.store.backup import record
-from statevcs.text import iso_time
+from statevcs.text import iso_time, redact_url
 
 PATIENCE = 300.0
 """How long git or restic may be silent when nobody is there to interrupt it."""
@@ -22,8 +21,8 @@ def last(store: str) -> dict[str, object] | None:
     destinations = record.read(store)
     name = next(reversed(destinations), None)
     with contextlib.suppress(SettingsError):
-        if url := config.load(os.path.join(store, "config.toml")).remote_url:
-            name = config.redact_url(url)
+        if url := config.load(config.path_in(store)).remote_url:
+            name = redact_url(url)
     if name is None:
         return None
     found = destinations.get(name, record.Destination())
@@ -62,7 +61,7 @@ def push(
     if is_remembered := settings.remote_url is None:
         config.update(repo.settings.path, {"remote.url": url})
     return {
-        "url": config.redact_url(target),
+        "url": redact_url(target),
         "id": destination.id,
         "time": iso_time(destination.time or 0),
         "sent": is_sent,

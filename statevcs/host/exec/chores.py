@@ -67,5 +67,5 @@ class Chores:
         from statevcs.settings import config
 
         with contextlib.suppress(SettingsError):
-            return self._job.stop_signal or config.load(os.path.join(store, "config.toml")).exec_stop_signal
+            return self._job.stop_signal or config.load(config.path_in(store)).exec_stop_signal
         return signal.SIGTERM

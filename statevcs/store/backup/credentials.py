@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from statevcs.errors import NotFoundError, UsageError
 from statevcs.platform import durable
-from statevcs.settings.units import redact_url
+from statevcs.text import redact_url
 
 RESTIC = "restic::"
 PASSWORDS = ("RESTIC_PASSWORD", "RESTIC_PASSWORD_FILE", "RESTIC_PASSWORD_COMMAND")

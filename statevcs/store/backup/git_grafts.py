@@ -14,22 +14,22 @@ from collections.abc import Iterable, Sequence
 
 from statevcs.model import Oid
 from statevcs.platform import durable
+from statevcs.store import reach
 from statevcs.store.backup.contract import Parcel
 from statevcs.store.backup.record import Sent
 from statevcs.store.backup.scratch import Scratch, Sized
+from statevcs.store.commits import AUTHOR
 from statevcs.store.refs import TAGS
 
 _FOLDER = b"40000"
 _WIDTH = 1000
-_ROW = re.compile(rb"(\d+) [^\0]+\0(.{20})", re.S)
-_LINK = re.compile(rb"^(?:tree|parent|object) (\w{40})$", re.M)
 
 Entry = tuple[bytes, bytes, Oid]
 """A mode, a path and an object."""
 
 
 def bare_commit(tree: Oid) -> bytes:
-    signature = "statevcs <statevcs@localhost> 0 +0000"
+    signature = f"{AUTHOR} 0 +0000"
     return f"tree {tree.hex()}\nauthor {signature}\ncommitter {signature}\n\nPart of a backup\n".encode()
 
 
@@ -85,9 +85,9 @@ class Grafts:
         for each in new if self.held else ():
             data = objects.read(each.oid, each.kind)
             if each.kind == "tree":
-                modes.update((oid, mode) for mode, oid in _ROW.findall(data))
+                modes.update((oid, mode) for mode, _, oid in reach.TREE_ROW.findall(data))
             else:
-                links = [bytes.fromhex(link.decode()) for link in _LINK.findall(data.partition(b"\n\n")[0])]
+                links = reach.links(data)
                 if each.kind == "commit":
                     modes[links.pop(0)] = _FOLDER
                 commits.update(links)

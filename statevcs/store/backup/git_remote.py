@@ -10,7 +10,6 @@ from statevcs import text
 from statevcs.errors import RefusedError, UsageError
 from statevcs.model import Oid
 from statevcs.platform import durable
-from statevcs.settings import units
 from statevcs.store.backup import git_limits
 from statevcs.store.backup import manifest as manifests
 from statevcs.store.backup.contract import ELSEWHERE, Found, Options, Parcel, TransferError
@@ -19,6 +18,7 @@ from statevcs.store.backup.holdings import Holdings
 from statevcs.store.backup.record import Sent
 from statevcs.store.backup.scratch import Scratch, Sized
 from statevcs.store.refs import ABANDONED, DISK, LEFT, MAIN, PINS, REDO, TAGS, list_refs
+from statevcs.text import redact_url
 
 PARTS = "refs/statevcs/parts/"
 """Files that went ahead of a large push. They are no backup, and the push that ends it deletes them."""
@@ -43,7 +43,7 @@ _WORTH_NAMING = 1 << 20
 
 class GitRemote:
     def __init__(self, url: str, scratch: Scratch, options: Options) -> None:
-        self.name = units.redact_url(url)
+        self.name = redact_url(url)
         self._scratch, self._git, self._options = scratch, scratch.git, options
         self._holdings = Holdings(scratch.store, self.name)
         self._seen: dict[str, Oid] = {}

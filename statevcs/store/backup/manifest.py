@@ -16,6 +16,7 @@ from statevcs.errors import DamagedError, RefusedError
 from statevcs.model import Oid
 from statevcs.store import layout, log, loose
 from statevcs.store.backup.record import Sent
+from statevcs.store.commits import AUTHOR
 from statevcs.store.refs import MAIN, holds_states, list_refs
 from statevcs.version import __version__
 
@@ -90,7 +91,7 @@ def encode(manifest: Manifest) -> list[tuple[str, bytes]]:
         rows[b"chunks"] = b"40000 chunks\0" + manifest.chunks
     tree = b"".join(row for _, row in sorted(rows.items()))
     seconds = int(manifest.timeline[-1].time) if manifest.timeline else 0
-    signature = f"statevcs <statevcs@localhost> {seconds} +0000"
+    signature = f"{AUTHOR} {seconds} +0000"
     commit = (
         f"tree {loose.oid_of('tree', tree).hex()}\nauthor {signature}\ncommitter {signature}\n\n"
         "statevcs backup\n\nstatevcs clone URL DIR brings it back.\n"

@@ -7,7 +7,6 @@ snapshot is whole by itself, while a push writes and reads only what is new.
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -34,16 +33,6 @@ def _layer(path: str) -> Layer:
     return Layer(os.path.basename(path), status.st_size, status.st_mtime_ns)
 
 
-def _checksum(pack: str) -> str:
-    """Of a pack that goes as it is, since damage in it would otherwise show only in the clone."""
-    digest, left = hashlib.sha1(), os.path.getsize(pack) - 20
-    with open(pack, "rb") as file:
-        while left > 0 and (data := file.read(min(left, 1 << 20))):
-            digest.update(data)
-            left -= len(data)
-        return digest.hexdigest() if file.read() == digest.digest() else ""
-
-
 def _own_packs(objects: Objects, missing: dict[Oid, int]) -> Iterator[tuple[str, str, list[Oid]]]:
     """The store's packs that hold nothing but missing objects, which are then missing no longer."""
     for name in objects.pack_names():
@@ -51,7 +40,8 @@ def _own_packs(objects: Objects, missing: dict[Oid, int]) -> Iterator[tuple[str,
         if os.path.getsize(path) < _WORTH_LINKING:
             continue
         members = packing.members(objects, name)
-        if all(oid in missing for oid in members) and (checksum := _checksum(path)):
+        # It goes as it is, so damage in it would otherwise show only in the clone.
+        if all(oid in missing for oid in members) and (checksum := packfile.checksum(path)):
             yield path, checksum, members
             for oid in members:
                 del missing[oid]

@@ -12,7 +12,6 @@ from dataclasses import asdict, dataclass, replace
 
 from statevcs.errors import RefusedError
 from statevcs.model import Oid
-from statevcs.settings import units
 from statevcs.store.backup import layers, record, restic_packs, restic_snapshots
 from statevcs.store.backup.contract import Found, Options, Parcel, TransferError
 from statevcs.store.backup.credentials import RESTIC
@@ -23,6 +22,7 @@ from statevcs.store.backup.restic import IncompleteError, NoRepositoryError, Res
 from statevcs.store.backup.restic_packs import Filled
 from statevcs.store.backup.restic_snapshots import TAG, Snapshot
 from statevcs.store.backup.scratch import Scratch
+from statevcs.text import redact_url
 
 _DAY = 86400
 SWEEP_EVERY, PRUNE_EVERY = 30 * _DAY, 7 * _DAY
@@ -47,7 +47,7 @@ class Ledger:
 
 class ResticRemote:
     def __init__(self, url: str, scratch: Scratch, options: Options) -> None:
-        self.name, self._repository = units.redact_url(url), url.removeprefix(RESTIC)
+        self.name, self._repository = redact_url(url), url.removeprefix(RESTIC)
         self._scratch, self._options = scratch, options
         self._restic = Restic(url, scratch.store, options)
         self._holdings = Holdings(scratch.store, self.name)

@@ -159,11 +159,7 @@ class Scratch:
         stem = f"{self.path}/pack"
         packs = self.git.run("pack-objects", "--progress", "--delta-base-offset", stem, feed=lines_of(small))
         for name in packs.decode().split():
-            pack, index = f"{stem}-{name}.pack", f"{stem}-{name}.idx"
-            for path in (pack, index):
-                os.chmod(path, 0o600)
-                durable.sync(path)
-            packfile.install(pack, index, f"{objects.pack_folder}/pack-{name}")
+            packfile.adopt(f"{stem}-{name}.pack", f"{stem}-{name}.idx", f"{objects.pack_folder}/pack-{name}")
         objects.refresh()
         self._unpack_chunks(
             self.as_store(manifest).objects, [o for o, n in reach.found.items() if n == CHUNK], objects
