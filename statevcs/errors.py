@@ -17,6 +17,10 @@ class StatevcsError(Exception):
         self.message = message
         self.hint = hint
 
+    def lines(self) -> list[str]:
+        """As a person is told of it. They are not yet made printable."""
+        return [f"error: {self.message}", *([f"hint: {self.hint}"] if self.hint else [])]
+
 
 class UsageError(StatevcsError):
     """The request itself is wrong."""

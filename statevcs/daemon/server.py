@@ -33,8 +33,7 @@ _log = logging.getLogger("statevcs")
 def _failure(error: BaseException) -> dict[str, object]:
     if not isinstance(error, StatevcsError | OSError):
         _log.error("a request failed", exc_info=error)
-    known = explain(error)
-    return {"ok": False, "error": {"code": known.code, "message": known.message, "hint": known.hint}}
+    return wire.failure(explain(error))
 
 
 def _parse(line: bytes) -> dict[str, Any]:

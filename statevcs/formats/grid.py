@@ -29,8 +29,11 @@ class Grid(NamedTuple):
     names: dict[int, str]
     """Each column's name: its heading, or else one made from its place."""
 
+    def record(self, row: Row) -> Record:
+        return {self.names[column]: text for column, text in row.cells.items()}
+
     def records(self) -> list[Record]:
-        return [{self.names[column]: text for column, text in row.cells.items()} for row in self.rows]
+        return list(map(self.record, self.rows))
 
     @property
     def headings(self) -> list[str]:

@@ -166,10 +166,6 @@ def _written(record: Record) -> str:
     return ", ".join(f"{name}={_literal(text)}" for name, text in record.items())
 
 
-def _named(grid: Grid, row: Row) -> Record:
-    return {grid.names[column]: text for column, text in row.cells.items()}
-
-
 def diff_lines(old: Grid, new: Grid, as_sheet: bool = False) -> Iterator[DiffLine]:
     """Every change in full, and unmasked. In a sheet, a cell is also named by its place, such as `B2`."""
     found = _changes(old, new, THOROUGH)
@@ -184,7 +180,7 @@ def diff_lines(old: Grid, new: Grid, as_sheet: bool = False) -> Iterator[DiffLin
     yield from _column_lines(old, found.removed_columns, "-")
     yield from _column_lines(new, found.added_columns, "+")
     for row in (old.rows[place] for place in found.removed):
-        yield DiffLine("removed", f"- row {row.number}: {_written(_named(old, row))}")
+        yield DiffLine("removed", f"- row {row.number}: {_written(old.record(row))}")
     columns = {name: column for column, name in (old.names | new.names).items()}
     for place, cells in found.changed.items():
         row = new.rows[place]
@@ -194,12 +190,12 @@ def diff_lines(old: Grid, new: Grid, as_sheet: bool = False) -> Iterator[DiffLin
             change = f"{column}{_literal(before)} → {_literal(after)}"
             yield DiffLine("changed", f"~ {where}{_label(new, row, name)}: {change}")
     for row in (new.rows[place] for place in found.added):
-        yield DiffLine("added", f"+ row {row.number}: {_written(_named(new, row))}")
+        yield DiffLine("added", f"+ row {row.number}: {_written(new.record(row))}")
     yield from (DiffLine("changed", f"~ {what}: reordered") for what in found.reordered)
 
 
 def _label(grid: Grid, row: Row, but: str) -> str:
-    record = _named(grid, row)
+    record = grid.record(row)
     name = _naming_column(record)
     return f" ({shorten(record[name], 40)})" if name and name != but else ""
 

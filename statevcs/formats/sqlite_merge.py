@@ -124,10 +124,9 @@ class _Merge:
             if was in (became, now) or (not self._is_step and self._has_only_grown(name)):
                 continue
             if now != became:
+                entry = self._definition(name)
                 what = "made again" if not became else "changed again" if now else "dropped"
-                raise ClashError(
-                    f"{self._definition(name).kind} {name.removeprefix('trigger ')} was {what} later"
-                )
+                raise ClashError(f"{entry.kind} {entry.name} was {what} later")
             wanted[name] = self._step.old.schema.get(name)
             if shown_as(name, self._step.old, self._step.new) == name:
                 self._lines += sqlite_wording.hunk(name, sqlite_wording.definition_lines(now, was))
@@ -140,8 +139,7 @@ class _Merge:
     def _drop(self, names: Iterable[str]) -> None:
         for name in names:
             if entry := self._present.schema.get(name):
-                bare = name.removeprefix("trigger ") if entry.kind == "trigger" else name
-                self._editor.run(f"DROP {entry.kind} IF EXISTS {identifier(bare)}")
+                self._editor.run(f"DROP {entry.kind} IF EXISTS {identifier(entry.name)}")
 
     def _exact_indexes(self, remade: Sequence[str]) -> set[str]:
         """The virtual tables that nothing has written since, so that their inner rows can simply go back."""
@@ -273,9 +271,7 @@ class _Merge:
             )
         for other, entry in self._present.schema.items():
             if entry.table == name and other not in wanted:
-                raise ClashError(
-                    f"{entry.kind} {other.removeprefix('trigger ')} was added to table {name} later"
-                )
+                raise ClashError(f"{entry.kind} {entry.name} was added to table {name} later")
 
     @staticmethod
     def _refuse_later_values(name: str, old: Table, table: Table, later: Sequence[RowChange]) -> None:

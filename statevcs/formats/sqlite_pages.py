@@ -49,6 +49,10 @@ def random_access(version: Version) -> Callable[[int, int], bytes]:
     return read_at
 
 
+def page_size(head: bytes) -> int:
+    return 65536 if head[16:18] == b"\0\1" else int.from_bytes(head[16:18]) or 4096
+
+
 def varint(data: bytes, at: int) -> tuple[int, int]:
     """The number, and the offset after it."""
     value = 0
@@ -88,7 +92,7 @@ class PageFile:
         self.version, self.read_at = version, random_access(version)
         self.head = self.read_at(0, 100)
         self.allowance = float("inf")
-        self.size = 65536 if self.head[16:18] == b"\0\1" else int.from_bytes(self.head[16:18]) or 4096
+        self.size = page_size(self.head)
         self.count = version.size // self.size
         self.reserved = int.from_bytes(self.head[20:21])
         self._usable = self.size - self.reserved

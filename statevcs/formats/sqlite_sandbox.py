@@ -10,6 +10,7 @@ from typing import Any
 import apsw
 
 from statevcs.formats.contract import Pages
+from statevcs.formats.sqlite_pages import page_size
 
 
 class Image:
@@ -18,7 +19,7 @@ class Image:
     def __init__(self, size: int, read_at: Callable[[int, int], bytes]) -> None:
         self._size, self._read_at = size, read_at
         self._head = read_at(0, 100)
-        self._page_size = 65536 if self._head[16:18] == b"\0\1" else int.from_bytes(self._head[16:18]) or 4096
+        self._page_size = page_size(self._head)
         self._written: dict[int, bytes] = {}
         self._inherited = size
 

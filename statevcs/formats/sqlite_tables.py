@@ -22,6 +22,7 @@ class Definition(NamedTuple):
     """A table, index, view or trigger."""
 
     kind: str
+    name: str
     table: str
     sql: str
     root: int
@@ -167,7 +168,7 @@ class Database(PageFile):
                 case [str(kind), str(name), str(table), root, str(sql)]:
                     root = root if kind == "table" and isinstance(root, int) else 0
                     found[f"trigger {name}" if kind == "trigger" else name] = Definition(
-                        kind, table, sql, root
+                        kind, name, table, sql, root
                     )
                 case [_, _, _, _, None]:
                     pass  # an index that SQLite made for a constraint

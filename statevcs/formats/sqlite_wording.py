@@ -31,7 +31,7 @@ def phrases(comparison: Comparison, secret: bool) -> list[str]:
             kept += [(name, shorten(shown, 40))] if now.root and shown else []
         elif shown == name and (entry := now or was):
             verb = "altered" if was and now else "added" if now else "dropped"
-            said.append(f"{verb} {entry.kind} {name.removeprefix('trigger ')}")
+            said.append(f"{verb} {entry.kind} {entry.name}")
     thorough = False
     with suppress(TooLargeError):
         thorough = after.version.size < _MOST_READ / 2 and comparison.may_hide_edits

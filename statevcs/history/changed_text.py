@@ -8,10 +8,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from statevcs import formats
+from statevcs.formats.line_ends import with_newline
 from statevcs.history import contents, renames
 from statevcs.model import Oid
 from statevcs.store.content import Content
-from statevcs.store.skimming import Touch, common_length
+from statevcs.store.skimming import Touch, common_length, common_tail
 
 _READ_WHOLE = 32 << 20
 _WORTH_A_PEEK = 1 << 20
@@ -50,7 +51,7 @@ def blocks(content: Content, edit: Edit) -> Iterator[Block]:
                 old, new = (
                     each.decode().removeprefix("\ufeff") for each in _without_common_lines(*stretches)
                 )
-                yield from ((-1, _with_line_feeds(old)), (1, _with_line_feeds(new)))
+                yield from ((-1, with_newline(old, "\n")), (1, with_newline(new, "\n")))
                 return
     changed = edit.old and edit.new and contents.differing_lines(content, edit.path, edit.old, edit.new)
     if isinstance(changed, list):
@@ -65,10 +66,6 @@ def _in_blocks(sign: int, lines: Iterable[str]) -> Iterator[Block]:
     rest = iter(lines)
     while some := list(islice(rest, _LINES_IN_A_BLOCK)):
         yield sign, "\n".join(some)
-
-
-def _with_line_feeds(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _stretches(content: Content, edit: Edit) -> tuple[bytes, bytes] | None:
@@ -94,15 +91,3 @@ def _without_common_lines(old: bytes, new: bytes) -> tuple[bytes, bytes]:
     end = old.find(b"\n", len(old) - tail)
     tail = 0 if end < 0 else len(old) - end
     return old[start : len(old) - tail], new[start : len(new) - tail]
-
-
-def common_tail(old: bytes, new: bytes) -> int:
-    """How many of their last bytes the two share."""
-    same, unsure = 0, min(len(old), len(new))
-    while unsure:
-        half = (unsure + 1) // 2
-        if new.endswith(old[len(old) - same - half : len(old) - same], 0, len(new) - same):
-            same, unsure = same + half, unsure - half
-        else:
-            unsure = half - 1
-    return same

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Sequence
 
-from statevcs.settings.patterns import Patterns
+from statevcs.settings.patterns import Patterns, exactly
 
 _ENTRY = re.compile(r"((?:[^:\\]|\\.)+):(.+)", re.DOTALL)
 
@@ -18,8 +18,8 @@ def parts_for(path: str, passive_parts: Sequence[str]) -> list[str]:
 
 def entry(path: str, part: str) -> str:
     """The entry that names this part of just this file."""
-    escaped = re.sub(r"[*?[\]:\\]|^[!#]| $", r"\\\g<0>", path)
-    return f"{'' if '/' in path else '/'}{escaped}:{part}"
+    pattern = exactly(path).replace(":", "\\:")
+    return f"{pattern[1:] if '/' in path and path[0] not in '!#' else pattern}:{part}"
 
 
 @functools.lru_cache(maxsize=4)

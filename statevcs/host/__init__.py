@@ -1,1 +1,1 @@
-"""Telling the app about a restore: by command, signal or URL."""
+"""The app: running it, telling it about a restore, and learning which of its writes are housekeeping."""

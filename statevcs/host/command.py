@@ -72,18 +72,22 @@ class Answer(NamedTuple):
     complaint: str
 
 
+def _start(command: str, cwd: str, variables: Mapping[str, str], output: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        ["/bin/sh", "-c", command],
+        cwd=cwd,
+        env={**os.environ, "PWD": cwd, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+
+
 def ask(command: str, *, cwd: str, variables: Mapping[str, str], timeout: float) -> Answer:
     """Runs a command that only looks at the app. It is run often, so it is kept out of the log."""
     try:
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", command],
-            cwd=cwd,
-            env={**os.environ, "PWD": cwd, **variables},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
+        process = _start(command, cwd, variables, subprocess.PIPE)
     except OSError as error:
         return Answer(127, "", explain(error).message)
     deadline = time.monotonic() + timeout
@@ -122,15 +126,7 @@ def run(
     log = _Log(log_path, key)
     try:
         try:
-            process = subprocess.Popen(
-                ["/bin/sh", "-c", command],
-                cwd=cwd,
-                env={**os.environ, "PWD": cwd, **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=log.fd,
-                stderr=log.fd,
-                start_new_session=True,
-            )
+            process = _start(command, cwd, variables, log.fd)
         except OSError as error:
             raise StatevcsError(f"{key} could not be run: {explain(error).message}") from error
         deadline = time.monotonic() + timeout

@@ -26,11 +26,6 @@ def _path(config_path: str, name: str) -> str:
     return os.path.join(os.path.dirname(config_path), "recipes", f"{name}.receipt")
 
 
-def stored(config_path: str) -> dict[str, Any]:
-    """The keys that the file sets, as it has them."""
-    return config._read(config_path)
-
-
 def _load(path: str) -> Receipt:
     try:
         with open(path, "rb") as file:
@@ -50,7 +45,7 @@ def _save(path: str, receipt: Receipt) -> None:
 
 def write(config_path: str, name: str, settings: Mapping[str, object]) -> None:
     """Call it before the settings are written. Adding a recipe again keeps what was there at first."""
-    now, receipt = stored(config_path), read(config_path, name)
+    now, receipt = config.stored(config_path), read(config_path, name)
     for key, value in settings.items():
         earlier = receipt.get(key)
         if isinstance(value, list):
@@ -64,7 +59,7 @@ def write(config_path: str, name: str, settings: Mapping[str, object]) -> None:
 
 def take_back(config_path: str, name: str, receipt: Receipt) -> tuple[list[str], list[str]]:
     """Returns the keys that were put back, and those that are left because they were changed since."""
-    now, values, kept = stored(config_path), dict[str, object](), []
+    now, values, kept = config.stored(config_path), dict[str, object](), []
     for key, (before, written) in receipt.items():
         if isinstance(written, list):
             values[key] = [

@@ -14,6 +14,7 @@ from statevcs.errors import NotFoundError, UsageError
 from statevcs.host import receipts
 from statevcs.platform import durable
 from statevcs.settings import config, units
+from statevcs.settings.patterns import exactly
 from statevcs.text import redact_url
 
 _COMMANDS = ("reload.before", "reload.after", "reload.ready", "flush.command", "change.command")
@@ -154,7 +155,7 @@ def remove(name: str, config_path: str) -> tuple[dict[str, Any], list[str]]:
 def _guess_receipt(document: dict[str, Any], config_path: str) -> receipts.Receipt:
     """For a recipe that an earlier release added: the settings that fit its templates."""
     variants = (variant for each in document.get("when", {}).values() for variant in each.values())
-    stored, receipt, is_telling = receipts.stored(config_path), {}, False
+    stored, receipt, is_telling = config.stored(config_path), {}, False
     for key, template in (item for table in (document["settings"], *variants) for item in table.items()):
         value = stored.get(key)
         if isinstance(template, list):
@@ -218,7 +219,7 @@ def _pattern(template: str, paths: Mapping[str, str]) -> str | None:
     if not found:
         return template
     path = paths[found[1]]
-    return "/" + re.sub(r"([\\*?\[\] ])", r"\\\1", path) if path and not os.path.isabs(path) else None
+    return exactly(path) if path and not os.path.isabs(path) else None
 
 
 def _copy_script(name: str, store_dir: str) -> None:

@@ -9,7 +9,7 @@ import _socket
 import json
 import os
 
-from statevcs.errors import DisconnectedError, UsageError, from_code
+from statevcs.errors import DisconnectedError, StatevcsError, UsageError, from_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +38,10 @@ def reach(store: str, action: Callable[[str], None]) -> None:
 
 def encode(message: Mapping[str, object]) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+def failure(error: StatevcsError) -> dict[str, object]:
+    return {"ok": False, "error": {"code": error.code, "message": error.message, "hint": error.hint}}
 
 
 class Connection:

@@ -68,9 +68,8 @@ class Console:
     def fail(self, error: StatevcsError, command: str | None = None) -> int:
         """Reports an error of that command, and gives the exit status for it."""
         self.result({"error": error.message, "code": error.code, "hint": error.hint})
-        self.note(f"error: {error.message}")
-        if error.hint:
-            self.note(f"hint: {error.hint}")
+        for line in error.lines():
+            self.note(line)
         unanswered = isinstance(error, DisconnectedError) and command in _RESTORING
         if unanswered or isinstance(error, PartlyDoneError):  # 1 would promise that no data file has changed
             return PARTLY_DONE

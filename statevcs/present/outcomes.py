@@ -9,6 +9,9 @@ from statevcs.replies import PathNote, Restored, Saved
 from statevcs.text import count, local_time, some
 
 _MOST_LISTED = 20
+_STOP_THE_APP = (
+    "have the app stopped for a restore: run it under statevcs exec, or set reload.before and reload.after"
+)
 _PAST = {"undo": "Undone", "redo": "Redone", "revert": "Reverted", "restore": "Restored state"}
 
 
@@ -56,11 +59,7 @@ def shortfalls(reply: Restored) -> list[str]:
     return [
         *at_most([f"left {note['path']} alone: {note['reason']}" for note in reply["left"]]),
         *at_most([f"the app wrote the undone content back to {path}" for path in reply["overwritten"]]),
-        *(
-            ["have the app stopped for a restore: set reload.before and reload.after"]
-            if reply["overwritten"]
-            else []
-        ),
+        *([_STOP_THE_APP] if reply["overwritten"] else []),
         *at_most(
             [
                 f"{r['path']} was written during the restore; that is kept as @{r['id']}"

@@ -126,7 +126,7 @@ def path_in(store: str) -> str:
 
 def load(path: str) -> Settings:
     """A missing file is all defaults."""
-    return _checked(Settings(), _read(path), path)
+    return _checked(Settings(), stored(path), path)
 
 
 def override(settings: Settings, values: Mapping[str, object]) -> Settings:
@@ -141,7 +141,7 @@ def get(path: str, key: str) -> Any:
 
 def listing(path: str) -> dict[str, Any]:
     """Every key with its value as the user wrote it, or its default, and with passwords masked."""
-    values = _read(path)
+    values = stored(path)
     _checked(Settings(), values, path)
     return {key: _presented(key, values.get(key, KEYS[key].default)) for key in KEYS}
 
@@ -269,7 +269,7 @@ def _content(path: str) -> bytes:
     return data
 
 
-def _read(path: str, data: bytes | None = None) -> dict[str, object]:
+def stored(path: str, data: bytes | None = None) -> dict[str, Any]:
     """The file's values by dotted key, unchecked."""
     data = _content(path) if data is None else data
     values: dict[str, object] = {}
@@ -301,7 +301,7 @@ def _editing(path: str) -> Iterator[dict[str, object]]:
     lock = os.open(os.path.join(os.path.dirname(path), "settings.flock"), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        before = _read(path, data := _content(path))
+        before = stored(path, data := _content(path))
         yield (values := dict(before))
         if repr(values) != repr(before):  # not the values themselves: true equals 1
             source = toml_file.text(data)

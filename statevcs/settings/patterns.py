@@ -115,6 +115,11 @@ def is_pattern(line: str) -> bool:
     return _rule(line) is not None
 
 
+def exactly(path: str) -> str:
+    """The pattern for this path. `?` stands for what the settings can't hold, such as a line end."""
+    return "/" + re.sub(r"[\n\r\udc80-\udcff]|[^\S ]\Z", "?", re.sub(r"[\\*?\[\]]| \Z", r"\\\g<0>", path))
+
+
 def _any_of(expressions: Iterable[str | None]) -> _Test:
     return re.compile("|".join(filter(None, expressions)) or "(?!)").fullmatch
 

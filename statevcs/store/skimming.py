@@ -106,3 +106,15 @@ def common_length(old: bytes, i: int, new: bytes, j: int) -> int:
     other = new[j + same : j + same + len(piece)]
     difference = int.from_bytes(piece[: len(other)]) ^ int.from_bytes(other)
     return same + len(other) - (difference.bit_length() + 7) // 8
+
+
+def common_tail(old: bytes, new: bytes) -> int:
+    """How many of their last bytes the two share."""
+    same, unsure = 0, min(len(old), len(new))
+    while unsure:
+        half = (unsure + 1) // 2
+        if new.endswith(old[len(old) - same - half : len(old) - same], 0, len(new) - same):
+            same, unsure = same + half, unsure - half
+        else:
+            unsure = half - 1
+    return same

@@ -23,9 +23,7 @@ _UNDER_WAY = {
 
 
 def error_lines(error: StatevcsError) -> list[str]:
-    if isinstance(error, NothingToDoError):
-        return [error.message]
-    return [f"error: {error.message}", *([f"hint: {error.hint}"] if error.hint else [])]
+    return [error.message] if isinstance(error, NothingToDoError) else error.lines()
 
 
 class Requests:

@@ -70,7 +70,7 @@ def test_any_other_change_is_one(entry, old, new):
     [
         ("s.json", {"w": {"x": 1, "y": 1}, "a": 1}, {"w": {"x": 2, "y": 1}}, ["/s.json:w.x", "/s.json:a"]),
         ("d/s.json", {"t": [{"n": 1}], "r": []}, {"t": [{"n": 2}], "r": [1]}, ["d/s.json:t.n", "d/s.json:r"]),
-        ("!a:[1].json", {"*?": 1}, {"*?": 2}, [r"/\!a\:\[1\].json:\*?"]),
+        ("!a:[1].json", {"*?": 1}, {"*?": 2}, [r"/!a\:\[1\].json:\*?"]),
         ("p.ini", "[a]\nb=1\n", "[a]\nb=2\n", ["/p.ini:a.b"]),
         ("s.json", "[1]", "[1, 2]", None),
         ("s.json", "{} // a", "{} // b", None),

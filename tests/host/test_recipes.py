@@ -13,7 +13,7 @@ from harness import need, wait_for
 from script import free_port
 
 from statevcs.errors import StatevcsError
-from statevcs.host import discovery, receipts, recipes
+from statevcs.host import discovery, recipes
 from statevcs.host.app import App, Notice
 from statevcs.platform import mounts, supervision
 from statevcs.settings import config
@@ -67,7 +67,7 @@ def test_lists_are_merged_and_adding_twice_is_harmless(data):
     (data / "a [1].pid").touch()
     add(data, "signal")
     add(data, "signal")
-    assert config.load(path).ignore == ("mine", r"/a\ \[1\].pid")
+    assert config.load(path).ignore == ("mine", r"/a \[1\].pid")
     assert config.load(path).reload_pidfile == "a [1].pid"
 
 
@@ -146,7 +146,7 @@ def test_removing_a_recipe_takes_back_only_what_it_set(data, has_receipt):
         (data / ".statevcs/recipes/redis.receipt").unlink()
     recipes.remove("redis", path)
     left = {"ignore": ["mine"], "reload.url": "http://localhost/", "reload.after": "true"}
-    assert receipts.stored(path) == left | ({"flush.every": "5s"} if has_receipt else {})
+    assert config.stored(path) == left | ({"flush.every": "5s"} if has_receipt else {})
     with pytest.raises(StatevcsError, match="has not been added"):
         recipes.remove("redis", path)
 

@@ -2,10 +2,12 @@
 
 import random
 import subprocess
+import tomllib
 
 import pytest
+import tomli_w
 
-from statevcs.settings.patterns import Patterns, is_pattern
+from statevcs.settings.patterns import Patterns, exactly, is_pattern
 
 GLOBS = [
     "*",
@@ -93,3 +95,13 @@ def test_a_line_that_can_never_match_is_no_pattern_and_hides_nothing(line):
 
 def test_trailing_spaces_count_only_when_escaped():
     assert Patterns(("a  ",)).match("a", False) and Patterns(("a\\ ",)).match("a ", False)
+
+
+@pytest.mark.parametrize(
+    "path", ["a b", "a ", "a\t", "*", "[a]/b?", "a\\", "a\\ ", "!a", "#a", "x\ny", "caf\udce9"], ids=ascii
+)
+def test_the_pattern_for_a_path_matches_it_and_fits_in_the_settings(path):
+    line = tomllib.loads(tomli_w.dumps({"line": exactly(path)}).encode().decode())["line"]
+    assert "\n" not in line
+    assert Patterns((line,)).match(path, False)
+    assert not any(Patterns((line,)).match(other, False) for other in ("a", "a/bc", f"b/{path}", f"{path}b"))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 import shlex
 from dataclasses import replace
 
@@ -19,6 +18,7 @@ from statevcs.model import FORGOTTEN, PLACES, Change, Oid, Progress, State, is_w
 from statevcs.platform import locks
 from statevcs.replies import Forgotten
 from statevcs.settings import config
+from statevcs.settings.patterns import exactly
 from statevcs.store import layout, packing, plain_git, rewrite
 from statevcs.store.backup import record
 from statevcs.store.reach import Reach
@@ -44,11 +44,6 @@ def _holding(repo: Repository, caller: Caller, path: str) -> int:
             f"no state holds {path}", "statevcs history --all -- PATH lists a file's versions"
         )
     return 0
-
-
-def _pattern(path: str) -> str:
-    """`?` stands for what the settings file can't hold: a line end, or a byte that isn't UTF-8."""
-    return "/" + re.sub(r"[\n\r\udc80-\udcff]", "?", re.sub(r"[\\*?\[\] ]", r"\\\g<0>", path))
 
 
 class _Eraser:
@@ -131,7 +126,7 @@ def forget(
             tx.capture_if_possible()
             if ignore:
                 top = "/." if tx.settings.places else ""  # or it would hide that name in each place too
-                config.add_patterns(repo.settings.path, "ignore", [top + _pattern(path)])
+                config.add_patterns(repo.settings.path, "ignore", [top + exactly(path)])
             states = store.all_states()
             record.note_forget(store.path)
             tx.rewrite("forget", rewrite.prepare(store, store.refs.all(), states, edit=eraser.cleaned))

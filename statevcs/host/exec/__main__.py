@@ -17,10 +17,7 @@ def main() -> int:
     try:
         status = Supervisor(parse(sys.argv[1:])).run()
     except (StatevcsError, OSError) as error:
-        cause = explain(error)
-        print(f"error: {printable(cause.message)}", file=sys.stderr)
-        if cause.hint:
-            print(f"hint: {printable(cause.hint)}", file=sys.stderr)
+        print(*map(printable, explain(error).lines()), sep="\n", file=sys.stderr)
         return 1
     if status < 0:
         # A shell tells an exit from a death by signal, so die as the app did, but leave no core.

@@ -68,9 +68,7 @@ class Server:
 
 
 def answer(asker: socket.socket, result: object = None) -> None:
-    reply: dict[str, object] = {"ok": True, "result": result}
-    if isinstance(result, StatevcsError):
-        reply = {"ok": False, "error": {"code": result.code, "message": result.message, "hint": result.hint}}
+    reply = wire.failure(result) if isinstance(result, StatevcsError) else {"ok": True, "result": result}
     with contextlib.suppress(OSError):
         asker.sendall(wire.encode(reply))
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from statevcs.host.learning import names, parts
 from statevcs.host.learning.evidence import SAMPLE, Evidence, Setting, Write, is_habit, when
 from statevcs.model import lineage, parent_of
-from statevcs.settings.patterns import patterns
+from statevcs.settings.patterns import exactly, patterns
 
 _STAMP = 100  # bytes
 
@@ -42,7 +42,7 @@ def _folder_named(path: str, vocabulary: frozenset[str]) -> str | None:
 
 def _kin(path: str) -> str:
     """The pattern for a file and those that differ from it only in a number or a random id."""
-    folder, _, name = names.literal(path).rpartition("/")
+    folder, _, name = exactly(path).rpartition("/")
     return f"{folder}/{names.shape(name)}"
 
 
@@ -58,9 +58,9 @@ def _by_name(pattern: str, writes: list[Write], evidence: Evidence) -> Setting |
     path, why = writes[0].path, when(writes)
     name = os.path.basename(path)
     if folder := _folder_named(path, names.SCRATCH):
-        return Setting("passive", names.literal(folder) + "/", f"a cache, written {why}")
+        return Setting("passive", exactly(folder) + "/", f"a cache, written {why}")
     if (folder := _folder_named(path, names.TELEMETRY)) and any(write.moment == "idle" for write in writes):
-        return Setting("passive", names.literal(folder) + "/", f"the app's record of itself, written {why}")
+        return Setting("passive", exactly(folder) + "/", f"the app's record of itself, written {why}")
     is_small = all(len(write.old) < SAMPLE > len(write.new) for write in writes)
     at_restart = {(write.moment, write.change) for write in writes if write.moment != "idle"}
     comes_and_goes = at_restart == {("stop", "removed"), ("start", "added")} and not names.suggests(
@@ -73,7 +73,7 @@ def _by_name(pattern: str, writes: list[Write], evidence: Evidence) -> Setting |
     folder = _folder_named(path, names.LOGS)
     is_log = folder or (names.suggests(name, names.LOGS) and not name.partition(".")[0].isdigit())
     if is_log and _is_text(writes) and not names.suggests(name, names.JOURNALS) and path not in evidence.read:
-        pattern = names.literal(folder) + "/" if folder else pattern.rstrip("*") + "*"
+        pattern = exactly(folder) + "/" if folder else pattern.rstrip("*") + "*"
         if evidence.loaded is None:
             return Setting("passive", pattern, f"a log, written {why}")
         return Setting("ignore", pattern, f"a log, written {why} and never read")
@@ -120,7 +120,7 @@ def _unseen_caches(evidence: Evidence, found: list[Setting]) -> list[Setting]:
         name = os.path.basename(folder)
         is_hidden = name.startswith((".", "__"))  # such a one is made beside each of the user's folders
         if is_hidden or " " not in name:
-            wanted.add((names.literal(name)[1:] if is_hidden else names.literal(folder)) + "/")
+            wanted.add((exactly(name)[1:] if is_hidden else exactly(folder)) + "/")
     return [Setting("passive", pattern, "a cache, going by its name") for pattern in sorted(wanted)]
 
 
@@ -129,7 +129,7 @@ def propose(evidence: Evidence, entry: Callable[[str, str], str]) -> Proposal:
     groups: dict[str, list[Write]] = {}
     passing = {write.path for write in evidence.writes if write.change != "modified"}
     for write in evidence.writes:
-        pattern = _kin(write.path) if write.path in passing else names.literal(write.path)
+        pattern = _kin(write.path) if write.path in passing else exactly(write.path)
         groups.setdefault(pattern, []).append(write)
     settings, doubts = dict[tuple[str, object], Setting](), []
     for pattern, writes in groups.items():
@@ -141,7 +141,7 @@ def propose(evidence: Evidence, entry: Callable[[str, str], str]) -> Proposal:
         if whole is None and (unsure or not has_parts):
             whole = _by_habit(pattern, writes, evidence)
         if whole and _covers_data(whole, own, evidence):
-            whole = whole._replace(value=names.literal(path)) if len(own) == 1 else None
+            whole = whole._replace(value=exactly(path)) if len(own) == 1 else None
         if whole:
             settings.setdefault(whole[:2], whole)
             continue

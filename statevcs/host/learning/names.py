@@ -46,8 +46,3 @@ def suggests(name: str, vocabulary: frozenset[str]) -> bool:
 def shape(text: str, wildcard: str = "*") -> str:
     """`text` with its numbers, dates and random ids replaced."""
     return _VARYING.sub(wildcard, text)
-
-
-def literal(path: str) -> str:
-    """The pattern for just this path."""
-    return "/" + re.sub(r"([\\*?\[\]]| $)", r"\\\1", path)
